@@ -1,0 +1,23 @@
+"""An object detector that estimates its own uncertainty.
+
+`Detector` is loaded on first use, so importing `udet_ros.msg` does not import torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from udet_ros.detections import Detections, Result
+from udet_ros.errors import UdetError
+
+if TYPE_CHECKING:
+    from udet_ros.runtime.detector import Detector
+
+__all__ = ["Detections", "Detector", "Result", "UdetError"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> "type[Detector]":
+    if name == "Detector":
+        from udet_ros.runtime.detector import Detector
+
+        return Detector
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Fitting what makes the published uncertainty true."""

@@ -1,0 +1,64 @@
+"""What the detector returns."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from udet_ros.arrays import Bools, Floats, Ints
+
+MAX_CLASS_VARIANCE = 0.25
+"""No probability can vary more than a fair coin does."""
+
+
+@dataclass(frozen=True)
+class Detections:
+    """N objects of C classes, best score first. Indexing selects from every field together."""
+
+    boxes: Floats
+    """N x 4: left, top, right, bottom, in image pixels. (0, 0) is the top left corner."""
+    box_covariances: Floats
+    """N x 4 x 4, symmetric and positive definite, in pixels squared, ordered as `boxes`."""
+    scores: Floats
+    """N: the probability that the class is right and the box has an IoU over 0.5."""
+    class_ids: Ints
+    """N indices into `Result.classes`."""
+    class_probabilities: Floats
+    """N x C, as the network gives them. What a row lacks of 1 is background."""
+    class_variances: Floats
+    """N x C: the variance of each class probability, above 0 and at most 0.25."""
+    supports: Ints
+    """N: how many predicted boxes were merged into each detection."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, selection: slice | Ints | Bools) -> "Detections":
+        return Detections(*(getattr(self, field.name)[selection] for field in fields(self)))
+
+    @property
+    def edge_deviations(self) -> Floats:
+        """N x 4: the standard deviation of each edge, in pixels."""
+        deviations: Floats = np.sqrt(np.einsum("nii->ni", self.box_covariances))
+        return deviations
+
+
+@dataclass(frozen=True)
+class Result:
+    """Everything found in one frame."""
+
+    detections: Detections
+    heatmap: Floats
+    """Class variance, 0 to 0.25, as float32 at a quarter of the image's sides (rounded up)."""
+    image_size: tuple[int, int]
+    """Width and height of the image, in pixels."""
+    classes: tuple[str, ...]
+    """The model's class names."""
+    method: str
+    """Where the uncertainty came from: attenuation, redundancy or fused."""
+    calibrated: bool
+    """Whether scores and covariances were fitted to labelled frames."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[class_id] for class_id in self.detections.class_ids]

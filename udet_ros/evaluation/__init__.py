@@ -1,0 +1,1 @@
+"""Matching detections to labels, and scoring them."""

@@ -1,0 +1,39 @@
+"""Reading users' text files, and writing files that are whole or absent."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from udet_ros.errors import UdetError
+
+
+def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UdetError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield `FILE:LINE`, for error messages, and the stripped text of each non-blank line."""
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        if line.strip():
+            yield f"{path}:{number}", line.strip()
+
+
+def refuse_existing(path: Path) -> None:
+    """Raise unless `path` is absent or an empty folder."""
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise UdetError(f"{path} already exists; remove it or choose another path")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Give a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        scratch.replace(path)

@@ -1,0 +1,71 @@
+"""KITTI's label and result files: one object a line."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from udet_ros.arrays import Bools, Floats
+from udet_ros.errors import UdetError
+from udet_ros.files import numbered_lines
+
+UNSCORED = ("DontCare", "Misc", "Person_sitting")
+"""Regions where a detection is neither right nor wrong."""
+
+_LABEL_FIELDS = 15
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The N objects of one file."""
+
+    names: NDArray[np.str_]
+    """N type names, in lower case."""
+    boxes: Floats
+    """N x 4: left, top, right, bottom, in pixels."""
+    truncations: Floats
+    """N: the share of the object outside the image."""
+    occlusions: Floats
+    """N: 0 visible, 1 partly hidden, 2 largely hidden, 3 unknown."""
+    depths: Floats
+    """N: the distance along the optical axis, in metres. Negative when unknown."""
+    scores: Floats
+    """N: the confidence of a result. NaN for a label."""
+
+    def named(self, names: Collection[str]) -> Bools:
+        """Mark the objects of any of these types, whatever their letter case."""
+        return np.isin(self.names, [name.lower() for name in names])
+
+
+def read_objects(path: Path, *, scored: bool = False) -> Objects:
+    """Read a label file or, if `scored`, a result file, whose lines end with a score."""
+    names, rows = [], []
+    expected = _LABEL_FIELDS + scored
+    for place, line in numbered_lines(path):
+        name, *fields = line.split()
+        if len(fields) + 1 != expected:
+            kind = "result" if scored else "label"
+            raise UdetError(
+                f"{place}: a KITTI {kind} has {expected} fields, but this has {len(fields) + 1}"
+            )
+        try:
+            row = [float(field) for field in fields]
+        except ValueError as error:
+            raise UdetError(f"{place}: {error}") from error
+        if not all(map(math.isfinite, row)):
+            raise UdetError(f"{place}: a value is not a finite number")
+        if row[5] < row[3] or row[6] < row[4]:
+            raise UdetError(f"{place}: the box is not in the order left, top, right, bottom")
+        names.append(name.lower())
+        rows.append([*row[3:7], *row[:2], row[12], row[-1] if scored else math.nan])
+    table = np.array(rows, dtype=float).reshape(-1, 8)
+    return Objects(np.array(names, dtype=str), table[:, :4], *table[:, 4:].T)
+
+
+def result_line(name: str, box: Floats, score: float) -> str:
+    """Format a 2D detection, with KITTI's placeholders for the 3D fields."""
+    corners = " ".join(f"{edge:.2f}" for edge in box)
+    return f"{name} -1 -1 -10 {corners} -1 -1 -1 -1000 -1000 -1000 -10 {score:.6f}\n"

@@ -1,0 +1,1 @@
+"""Conversions to and from ROS messages, shared by rclpy and rosbags."""

@@ -1,0 +1,1 @@
+"""The SSD: backbone, heads, anchors, box coding and the model file."""

@@ -1,0 +1,1 @@
+"""The node and the player. Only this package imports rclpy."""

@@ -1,0 +1,15 @@
+"""What the detector needs of a back end."""
+
+from typing import Protocol
+
+from udet_ros.arrays import Floats, Image
+
+
+class Backend(Protocol):
+    """A `Dense` module, compiled for one input size."""
+
+    canvas: Image
+    """The input buffer, which the caller fills."""
+
+    def run(self) -> Floats:
+        """Process `canvas`. The packed output is valid until the next call."""

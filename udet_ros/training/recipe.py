@@ -1,0 +1,65 @@
+"""The settings of a training run."""
+
+from pathlib import Path
+from typing import Literal
+
+import yaml
+from pydantic import Field, model_validator
+
+from udet_ros.errors import UdetError
+from udet_ros.files import read_text
+from udet_ros.model.architecture import Architecture
+from udet_ros.schema import Schema
+
+BoxLoss = Literal["smooth_l1", "eq1", "eq2", "laplace_nll", "laplace_kl", "laplace_kl_heuristic"]
+
+
+class Recipe(Schema):
+    """With the frames, this determines the trained weights."""
+
+    architecture: Architecture = Architecture()
+    pretrained: bool = Field(True, description="Start from timm's ImageNet weights.")
+    frozen: tuple[str, ...] = Field(
+        ("conv_stem", "bn1", "blocks.0"),
+        description="Backbone modules that do not learn. The default, everything up to "
+        "stride 4, saves a quarter of each step.",
+    )
+    steps: int = Field(12_000, ge=1, description="Optimiser steps.")
+    batch_size: int = Field(8, ge=2, description="Mosaics in a step.")
+    crop_height: int = Field(288, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
+    crop_width: int = Field(448, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
+    box_loss: BoxLoss = Field("laplace_kl_heuristic", description="The loss on each box edge.")
+    overlap_weight: float = Field(5.0, ge=0, description="Of the GIoU loss added to it.")
+    logit_samples: int = Field(100, ge=1, description="Draws in the sampled class loss.")
+    matching: Literal["task_aligned", "ssd"] = Field(
+        "task_aligned", description="How objects choose anchors. ssd mines hard negatives."
+    )
+    optimiser: Literal["muon", "rmsprop"] = Field(
+        "muon",
+        description="muon has a rate that falls linearly to 0. rmsprop has the paper's, which "
+        "falls by 5% after each tenth of the run.",
+    )
+    learning_rate: float = Field(2e-3, gt=0, description="At the top of the schedule.")
+    weight_decay: float = Field(0.05, ge=0, description="Of muon, on convolution weights.")
+    gradient_clip: float = Field(10.0, gt=0, description="The largest norm of a step's gradient.")
+    seed: int = Field(0, ge=0, description="Of the initial weights and the mosaics.")
+
+    @model_validator(mode="after")
+    def _loss_fits_outputs(self) -> "Recipe":
+        needed = self.box_loss != "smooth_l1"
+        if self.architecture.variances != needed:
+            raise ValueError(
+                f"the box_loss {self.box_loss} needs architecture.variances: {str(needed).lower()}"
+            )
+        return self
+
+    @classmethod
+    def read(cls, path: Path | None, **overrides: object) -> "Recipe":
+        """Read a YAML file of fields, if there is one. `overrides` replace its values."""
+        try:
+            values = (yaml.safe_load(read_text(path)) if path else None) or {}
+        except yaml.YAMLError as error:
+            raise UdetError(f"{path} is not valid YAML: {error}") from error
+        if not isinstance(values, dict):
+            raise UdetError(f"{path} must hold `name: value` lines")
+        return cls.checked(values | overrides, path or "the recipe")

@@ -1,0 +1,1 @@
+"""Learned variance, redundancy, the heatmap, and applying a calibration."""

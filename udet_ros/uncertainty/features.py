@@ -1,0 +1,39 @@
+"""The inputs of a calibration's regressions. Stored models depend on these definitions."""
+
+import numpy as np
+
+from udet_ros.arrays import Floats
+from udet_ros.boxes import edge_scales
+from udet_ros.model.calibration import EdgeFeature, ScoreFeature
+from udet_ros.uncertainty.redundancy import Clusters
+
+
+def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
+    """Return N x 4 values of each feature that the network's outputs allow."""
+    extents = edge_scales(clusters.boxes)
+    best = clusters.probabilities.max(axis=1, keepdims=True).clip(1e-4, 1 - 1e-4)
+    features: dict[EdgeFeature, Floats] = {
+        "redundancy": np.log(clusters.redundant_box_variances / extents**2),
+        "extent": np.log(extents),
+        "logit": np.tile(np.log(best / (1 - best)), 4),
+    }
+    if clusters.learned_box_variances.shape[1]:
+        features["learned"] = np.log(clusters.learned_box_variances / extents**2)
+    return features
+
+
+def score_features(
+    clusters: Clusters, edges: dict[EdgeFeature, Floats]
+) -> dict[ScoreFeature, Floats]:
+    """Return N values of each feature, given the clusters' `edge_features`."""
+    probabilities = clusters.probabilities
+    features: dict[ScoreFeature, Floats] = {
+        "logit": edges["logit"][:, 0],
+        "redundancy": edges["redundancy"].mean(axis=1),
+        "support": np.log(clusters.supports),
+        "rival": 1 - probabilities.max(axis=1) / probabilities.sum(axis=1),
+        "height": edges["extent"][:, 1],
+    }
+    if "learned" in edges:
+        features["learned"] = edges["learned"].mean(axis=1)
+    return features
