@@ -3,6 +3,7 @@
 `Detector` is loaded on first use, so importing `udet_ros.msg` does not import torch.
 """
 
+from pkgutil import extend_path
 from typing import TYPE_CHECKING
 
 from udet_ros.detections import Detections, Result
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Detections", "Detector", "Result", "UdetError"]
 __version__ = "0.1.0"
+# Run from a checkout, the generated `udet_ros.msg` lies in another folder of the same name.
+__path__ = extend_path(__path__, __name__)
 
 
 def __getattr__(name: str) -> "type[Detector]":

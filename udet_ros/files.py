@@ -7,6 +7,14 @@ from pathlib import Path
 
 from udet_ros.errors import UdetError
 
+SHARE = next(
+    folder
+    for parent in Path(__file__).parents[1:]
+    for folder in (parent, parent / "share" / "udet_ros")
+    if (folder / "msg" / "UncertainDetection.msg").is_file()
+)
+"""Where `config/`, `launch/` and `msg/` are: the checkout, or the installation's share folder."""
+
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte-order mark."""

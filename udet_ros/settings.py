@@ -23,6 +23,11 @@ class Settings(Schema):
         description="auto (the fastest for the device), openvino, or torch (the eager float32 "
         "reference).",
     )
+    precision: Literal["auto", "float32"] = Field(
+        "auto",
+        description="auto (float16 on a GPU, and int8 on OpenVINO if calibration allowed it) or "
+        "float32.",
+    )
     method: Literal["auto", "attenuation", "redundancy", "fused"] = Field(
         "auto",
         description="The source of uncertainty: attenuation, redundancy or fused. auto is fused, "

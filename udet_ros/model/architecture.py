@@ -7,6 +7,9 @@ from udet_ros.schema import Schema
 STRIDES = (8, 16, 32)
 """Input pixels per cell at each pyramid level. Input sides are multiples of the last."""
 
+GREY = 114
+"""ImageNet's mean grey level, which the network takes as zero. It pads inputs."""
+
 KITTI_CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Cyclist", "Tram")
 
 _Shapes = tuple[tuple[PositiveFloat, PositiveFloat], ...]

@@ -10,8 +10,10 @@ from udet_ros.schema import Schema
 Method = Literal["attenuation", "redundancy", "fused"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
-EdgeFeature = Literal["learned", "redundancy", "extent", "logit"]
-ScoreFeature = Literal["logit", "learned", "redundancy", "support", "rival", "height"]
+EdgeFeature = Literal["learned", "redundancy", "extent", "logit", "border"]
+ScoreFeature = Literal[
+    "logit", "learned", "redundancy", "support", "rival", "height", "covered", "covering"
+]
 _Row = tuple[float, float, float, float]
 
 

@@ -1,66 +1,71 @@
 """The model file: weights, architecture, calibration and provenance."""
 
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from udet_ros.errors import UdetError
 from udet_ros.model.architecture import Architecture
 from udet_ros.model.calibration import METHODS, Calibration, Method
-from udet_ros.model.network import Network
-from udet_ros.model.tensor_files import read_tensors, write_tensors
+from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
 from udet_ros.schema import Schema
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).with_name("default.safetensors")
 
+Ranges = dict[str, tuple[float, float]]
 
-class _Header(Schema):
+
+class Header(Schema):
+    """All that is known about a model but its weights."""
+
     architecture: Architecture
-    calibrations: dict[Method, Calibration]
-    provenance: dict[str, Any]
+    calibrations: dict[Method, Calibration] = {}
+    """Empty until the model is calibrated."""
+    int8_ranges: Ranges = {}
+    """The least and greatest input of each convolution. Empty if the model must run in float."""
+    provenance: dict[str, Any] = {}
+    """How the model was made, as JSON values."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """A trained network, with what is known about it."""
+    """A trained network as data. Reading one does not import torch."""
 
-    network: Network
-    calibrations: dict[Method, Calibration] = field(default_factory=dict)
-    """Empty until the model is calibrated."""
-    provenance: dict[str, Any] = field(default_factory=dict)
-    """How the model was made, as JSON values."""
+    header: Header
+    weights: Tensors
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of the network's outputs."""
-        return self.network.architecture.classes
+        return self.header.architecture.classes
 
     @property
     def methods(self) -> tuple[Method, ...]:
         """The uncertainty methods that this model can run. The last is its default."""
-        return METHODS if self.network.architecture.variances else ("redundancy",)
+        return METHODS if self.header.architecture.variances else ("redundancy",)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256, in hexadecimal, of the header and the weights."""
+        digest = hashlib.sha256(self.header.model_dump_json().encode())
+        for name in sorted(self.weights):
+            digest.update(name.encode() + self.weights[name].tobytes())
+        return digest.hexdigest()
+
+    def updated(self, **fields: object) -> "Model":
+        """Return the same weights with these header fields replaced."""
+        return Model(Header.checked(dict(self.header) | fields, "the model"), self.weights)
 
     @classmethod
     def load(cls, path: Path | None = None) -> "Model":
         """Read a model file, or the bundled one. Nothing is unpickled or downloaded."""
         path = path or BUNDLED
         values, weights = read_tensors(path, "model", FORMAT_VERSION)
-        header = _Header.checked(values, path)
-        network = Network(header.architecture)
-        try:
-            network.load_state_dict(weights)
-        except RuntimeError as error:
-            raise UdetError(f"{path}: the weights do not fit the architecture: {error}") from error
-        return cls(network.eval().requires_grad_(False), header.calibrations, header.provenance)
+        return cls(Header.checked(values, path), weights)
 
     def save(self, path: Path) -> None:
         """Write the model file."""
-        header = _Header(
-            architecture=self.network.architecture,
-            calibrations=self.calibrations,
-            provenance=self.provenance,
-        )
-        write_tensors(
-            path, "model", FORMAT_VERSION, header.model_dump(mode="json"), self.network.state_dict()
-        )
+        header = self.header.model_dump(mode="json")
+        write_tensors(path, "model", FORMAT_VERSION, header, self.weights)

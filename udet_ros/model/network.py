@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from udet_ros.errors import UdetError
-from udet_ros.model.architecture import STRIDES, Architecture
+from udet_ros.model.architecture import GREY, STRIDES, Architecture
+from udet_ros.model.file import Model
+from udet_ros.model.tensor_files import Tensors
 
-# ImageNet's mean and deviation, averaged over the channels, in grey levels.
-GREY = 114
 _GREY_SPREAD = 58.0
+"""ImageNet's deviation, in grey levels."""
 
 _LOG_VARIANCE_LIMIT = 8.0
 _OBJECT_PRIOR = 0.002
@@ -57,6 +58,16 @@ class Network(nn.Module):
         self.heads = nn.ModuleList(self._head(len(shapes)) for shapes in architecture.anchors)
         self.train()
 
+    @classmethod
+    def of(cls, model: Model) -> "Network":
+        """Build a model's network, for inference."""
+        network = cls(model.header.architecture)
+        try:
+            network.load_state_dict(as_torch(model.weights))
+        except RuntimeError as error:
+            raise UdetError(f"the model's weights do not fit its architecture: {error}") from error
+        return network.eval().requires_grad_(False)
+
     def forward(self, images: Tensor) -> Predictions:
         """Predict for N x 3 x H x W BGR grey levels. H and W are multiples of 32."""
         features = self.backbone((images - GREY) * (1 / _GREY_SPREAD))
@@ -88,6 +99,16 @@ class Network(nn.Module):
         bias[: len(self.architecture.classes)] = math.log(_OBJECT_PRIOR)
         head.bias = nn.Parameter(bias.flatten())
         return head
+
+
+def as_numpy(tensors: dict[str, Tensor]) -> Tensors:
+    """Bring named tensors to the host, as a file stores them."""
+    return {name: tensor.numpy(force=True) for name, tensor in tensors.items()}
+
+
+def as_torch(tensors: Tensors) -> dict[str, Tensor]:
+    """Undo `as_numpy`."""
+    return {name: torch.tensor(array) for name, array in tensors.items()}
 
 
 def _block(inputs: int, outputs: int, kernel: int) -> nn.Sequential:

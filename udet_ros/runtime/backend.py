@@ -1,8 +1,10 @@
 """What the detector needs of a back end."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from udet_ros.arrays import Floats, Image
+
+Precision = Literal["float32", "float16", "int8"]
 
 
 class Backend(Protocol):

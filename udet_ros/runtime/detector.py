@@ -15,7 +15,8 @@ from udet_ros.detections import Result
 from udet_ros.errors import UdetError
 from udet_ros.model.calibration import UNCALIBRATED, Method
 from udet_ros.model.file import Model
-from udet_ros.runtime.devices import Engine, choose_device
+from udet_ros.runtime.devices import Engine
+from udet_ros.runtime.packing import Packing
 from udet_ros.runtime.scaling import Scaling, check_image
 from udet_ros.settings import Settings
 from udet_ros.uncertainty.estimates import class_variances, estimate
@@ -49,16 +50,15 @@ class Detector:
                 f"the method {self.method} needs variance outputs, which this model lacks; "
                 "use redundancy"
             )
-        device = settings.device
-        if device == "auto" and settings.backend == "openvino":
-            device = "cpu"
-        self.engine = Engine.choose(choose_device(device), settings.backend)
-        self.calibrated = self.method in model.calibrations
-        self._calibration = model.calibrations.get(self.method, UNCALIBRATED[self.method])
+        self.engine = Engine.choose(settings, model)
+        if self.engine.warning:
+            _log.warning(self.engine.warning)
+        self.calibrated = self.method in model.header.calibrations
+        self._calibration = model.header.calibrations.get(self.method, UNCALIBRATED[self.method])
         self.min_score = (
             settings.min_score if settings.min_score >= 0 else self._calibration.min_score
         )
-        self._compiled = lru_cache(_COMPILED_SIZES)(partial(self.engine.compile, model.network))
+        self._compiled = lru_cache(_COMPILED_SIZES)(partial(self.engine.compile, model))
         self._lock = threading.Lock()
 
     @classmethod
@@ -103,16 +103,17 @@ class Detector:
         """Run the part that all methods share: the network, and clustering its predictions."""
         check_image(image)
         scaling = Scaling.fit(image.shape[1], image.shape[0], self.settings.pixel_budget)
+        packing = Packing(self.model.header.architecture, *scaling.input_size)
         with self._lock:
-            dense, backend = self._compiled(*scaling.input_size)
+            backend = self._compiled(*scaling.input_size)
             scaling.place(image, backend.canvas)
             packed = backend.run()
             if not np.isfinite(packed).all():
                 raise UdetError("the network gave values that are not finite")
-            candidates, grid = dense.unpack(packed)
+            candidates, grid = packing.unpack(packed)
         boxes = candidates.boxes.clip(0, scaling.content_size * 2)
         usable = (candidates.probabilities.max(axis=1) >= _MIN_PROBABILITY) & (
             edge_scales(boxes).min(axis=1) >= _MIN_SIDE_PX
         )
         candidates = Candidates(*(part[usable] for part in candidates._replace(boxes=boxes)))
-        return Evidence(cluster(candidates), grid, scaling)
+        return Evidence(cluster(candidates, scaling.content_size), grid, scaling)

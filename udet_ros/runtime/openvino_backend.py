@@ -1,18 +1,24 @@
 """The OpenVINO back end, which is the default on x86 CPUs."""
 
+import logging
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import numpy as np
-import torch
 
 from udet_ros.arrays import Floats, Image
-from udet_ros.runtime.dense import Dense
+from udet_ros.model.file import Model
+from udet_ros.runtime.backend import Precision
+from udet_ros.runtime.cache import cached
 
 # Importing OpenVINO reports to Intel, unless its telemetry package cannot be imported.
-sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino  # noqa: E402
+import openvino
+
+_log = logging.getLogger(__name__)
 
 _SETTINGS = {
     "PERFORMANCE_HINT": "LATENCY",
@@ -24,22 +30,39 @@ _SETTINGS = {
 
 
 class OpenVino:
-    """The module, traced and compiled for this CPU."""
+    """The dense module, compiled for this CPU. With a warm cache, torch is never imported."""
 
-    def __init__(self, dense: Dense) -> None:
-        buffer = np.zeros((1, dense.height, dense.width, 3), np.uint8)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Tracing warns that shapes become constants.
-            traced = torch.jit.trace(dense.eval(), torch.from_numpy(buffer), check_trace=False)  # type: ignore[no-untyped-call]
-            graph = openvino.convert_model(
-                traced, example_input=torch.from_numpy(buffer), input=[buffer.shape]
-            )
-        compiled = openvino.Core().compile_model(graph, "CPU", _SETTINGS)
+    def __init__(self, model: Model, width: int, height: int, precision: Precision) -> None:
+        key = f"{model.digest} {width}x{height} {precision} {openvino.__version__}"
+        layers, weights = cached(key, lambda: _convert(model, width, height, precision)).split(
+            b"\0", maxsplit=1
+        )
+        core = openvino.Core()
+        compiled = core.compile_model(core.read_model(layers, weights), "CPU", _SETTINGS)
         self._request = compiled.create_infer_request()
-        self._request.set_input_tensor(openvino.Tensor(buffer, shared_memory=True))
-        self.canvas: Image = buffer[0]
+        self._input = np.zeros((1, height, width, 3), np.uint8)
+        self._request.set_input_tensor(openvino.Tensor(self._input, shared_memory=True))
+        self.canvas: Image = self._input[0]
 
     def run(self) -> Floats:
         """Process `canvas`."""
         output: Floats = self._request.infer(share_outputs=True)[0]
         return output
+
+
+def _convert(model: Model, width: int, height: int, precision: Precision) -> bytes:
+    """Return OpenVINO's XML, a zero byte, and its weights. They suit any CPU."""
+    _log.info("converting the network for %dx%d inputs; this is done once", width, height)
+    import torch
+
+    from udet_ros.runtime.dense import Dense
+
+    dense = Dense(model, width, height, precision)
+    example = torch.zeros(1, height, width, 3, dtype=torch.uint8)
+    with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
+        warnings.simplefilter("ignore")  # Tracing warns that shapes become constants.
+        traced = torch.jit.trace(dense, example, check_trace=False)  # type: ignore[no-untyped-call]
+        graph = openvino.convert_model(traced, example_input=example, input=[tuple(example.shape)])
+        path = Path(folder) / "network.xml"
+        openvino.save_model(graph, path, compress_to_fp16=False)
+        return path.read_bytes() + b"\0" + path.with_suffix(".bin").read_bytes()

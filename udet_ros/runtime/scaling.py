@@ -8,8 +8,7 @@ import numpy as np
 
 from udet_ros.arrays import Image
 from udet_ros.errors import UdetError
-from udet_ros.model.architecture import STRIDES
-from udet_ros.model.network import GREY
+from udet_ros.model.architecture import GREY, STRIDES
 
 _MAX_ENLARGEMENT = 2.0
 _NOT_WORTH_ENLARGING = 1.1

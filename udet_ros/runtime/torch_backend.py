@@ -11,11 +11,11 @@ _WARM_UP_RUNS = 3
 class Eager:
     """Runs the module between fixed buffers, with one upload and one download a frame."""
 
-    def __init__(self, dense: Dense, device: torch.device) -> None:
+    def __init__(self, dense: Dense, device: str) -> None:
         self._dense = dense.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device = device
-        pinned = device.type == "cuda"
-        shape = (1, dense.height, dense.width, 3)
+        pinned = device.startswith("cuda")
+        shape = (1, dense.packing.height, dense.packing.width, 3)
         self._host_input = torch.zeros(shape, dtype=torch.uint8, pin_memory=pinned)
         self._input = self._host_input.to(device, copy=True)
         self._output = self._dense(self._input)
@@ -36,7 +36,7 @@ class Eager:
 class CudaGraph(Eager):
     """Replays all of a frame's kernels with one launch."""
 
-    def __init__(self, dense: Dense, device: torch.device) -> None:
+    def __init__(self, dense: Dense, device: str) -> None:
         with torch.cuda.device(device):
             super().__init__(dense, device)
             # Libraries set themselves up on first use, which a capture must not see.

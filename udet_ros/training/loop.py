@@ -14,7 +14,8 @@ from udet_ros import __version__
 from udet_ros.errors import UdetError
 from udet_ros.io.kitti_objects import LabelledFrame
 from udet_ros.model.anchors import make_anchors
-from udet_ros.model.file import Model
+from udet_ros.model.file import Header, Model
+from udet_ros.model.network import as_numpy
 from udet_ros.training.losses import detection_losses
 from udet_ros.training.mosaics import Labels, Mosaics
 from udet_ros.training.optimisers import learning_rate
@@ -32,19 +33,15 @@ def train(
     checkpoint: Path,
     device: torch.device,
     report: Callable[[int, dict[str, float]], None],
-    *,
-    compiled: bool = False,
 ) -> Model:
     """Train an uncalibrated model, resuming from `checkpoint` if it exists.
 
-    `report` gets the number of finished steps and the last one's losses. With `compiled` the
-    network runs through `torch.compile`.
+    `report` gets the number of finished steps and the last one's losses.
     """
     digest = hashlib.sha256(" ".join(frame.name for frame in frames).encode()).hexdigest()
     mosaics, state = Mosaics(frames, recipe), State(recipe, digest, device, checkpoint)
     if device.type == "cpu":
         exempt_slow_layers(state.network)
-    forward = torch.compile(state.network) if compiled else state.network
     anchors = make_anchors(recipe.architecture, recipe.crop_height, recipe.crop_width).to(device)
     batches = DataLoader(
         mosaics,
@@ -60,7 +57,7 @@ def train(
         images = torch.stack([sample.image for sample in batch]).to(device).permute(0, 3, 1, 2)
         labels = [Labels(*(part.to(device) for part in sample.labels)) for sample in batch]
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-            predictions = forward(images.float())
+            predictions = state.network(images.float())
         losses = detection_losses(predictions, anchors, labels, recipe)
         state.network.zero_grad()
         torch.autograd.backward(list(losses.values()))
@@ -85,4 +82,5 @@ def train(
         "training_drives": sorted({frame.drive for frame in frames}),
         "late_gradient_norms": {"median": float(median), "p99": float(tail)},
     }
-    return Model(state.average.cpu(), provenance=provenance)
+    header = Header(architecture=recipe.architecture, provenance=provenance)
+    return Model(header, as_numpy(state.average.state_dict()))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from udet_ros.errors import UdetError
-from udet_ros.model.network import Network
+from udet_ros.model.network import Network, as_numpy, as_torch
 from udet_ros.model.tensor_files import read_tensors, write_tensors
 from udet_ros.training.optimisers import make_optimisers
 from udet_ros.training.recipe import Recipe
@@ -69,7 +69,7 @@ class State:
         groups["history"] = {"gradient_norms": torch.tensor(self.gradient_norms)}
         tensors = {f"{group}/{k}": v for group, part in groups.items() for k, v in part.items()}
         header = {"recipe": self._recipe.model_dump(mode="json"), "frames": self._frames_digest}
-        write_tensors(self._checkpoint, "checkpoint", CHECKPOINT_VERSION, header, tensors)
+        write_tensors(self._checkpoint, "checkpoint", CHECKPOINT_VERSION, header, as_numpy(tensors))
 
     def _restore(self) -> None:
         path = self._checkpoint
@@ -83,7 +83,7 @@ class State:
                 "repeat that run's command to resume it, or choose another folder"
             )
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in tensors.items():
+        for key, tensor in as_torch(tensors).items():
             group, name = key.split("/")
             groups[group][name] = tensor
         self.network.load_state_dict(groups["network"])

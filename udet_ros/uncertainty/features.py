@@ -16,6 +16,7 @@ def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
         "redundancy": np.log(clusters.redundant_box_variances / extents**2),
         "extent": np.log(extents),
         "logit": np.tile(np.log(best / (1 - best)), 4),
+        "border": clusters.at_border.astype(float),
     }
     if clusters.learned_box_variances.shape[1]:
         features["learned"] = np.log(clusters.learned_box_variances / extents**2)
@@ -33,6 +34,8 @@ def score_features(
         "support": np.log(clusters.supports),
         "rival": 1 - probabilities.max(axis=1) / probabilities.sum(axis=1),
         "height": edges["extent"][:, 1],
+        "covered": clusters.covered,
+        "covering": clusters.covering,
     }
     if "learned" in edges:
         features["learned"] = edges["learned"].mean(axis=1)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats, Ints
-from udet_ros.boxes import edge_scales, ious
+from udet_ros.arrays import Bools, Floats, Ints
+from udet_ros.boxes import edge_scales, ious, shares_inside
 
 MAX_OBJECTS = 300
 OVERLAP = 0.5
 """The IoU above which two boxes are the same object, whatever their classes."""
+
+_BORDER_PX = 1.0
 
 # A lone box has no spread. Each object starts with one imagined observation this far out.
 _PRIOR_EDGE_SHARE = 0.05
@@ -41,6 +43,12 @@ class Clusters:
     """N x C: those of the best candidate."""
     supports: Ints
     """N: B."""
+    at_border: Bools
+    """N x 4: the edges at which the image ends."""
+    covered: Floats
+    """N: the largest share of the box that lies inside a more probable object's."""
+    covering: Floats
+    """N: the largest share of a more probable object's box that lies inside this one."""
     learned_box_variances: Floats
     """N x 4 (or 0): the weighted mean of the candidates' learned variances."""
     learned_class_variances: Floats
@@ -68,8 +76,11 @@ class Clusters:
         return (self.class_spreads + _PRIOR_CLASS_VARIANCE) / self.supports[:, None]
 
 
-def cluster(candidates: Candidates) -> Clusters:
-    """Group candidates of positive size around those that survive greedy suppression."""
+def cluster(candidates: Candidates, size: tuple[int, int]) -> Clusters:
+    """Group candidates of positive size around those that survive greedy suppression.
+
+    `size` is the width and height of the image, to which the boxes have been clipped.
+    """
     boxes, probabilities = candidates.boxes, candidates.probabilities
     scores = probabilities.max(axis=1)
     rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
@@ -82,10 +93,14 @@ def cluster(candidates: Candidates) -> Clusters:
     weights = members * (scores * scores)
     weights /= weights.sum(axis=1, keepdims=True)
     means, box_spreads = _moments(weights, boxes)
+    shares = shares_inside(means, means)
     return Clusters(
         boxes=means,
         probabilities=probabilities[leaders],
         supports=supports,
+        at_border=np.abs(means - (0, 0, *size)) < _BORDER_PX,
+        covered=np.tril(shares, -1).max(axis=1, initial=0),
+        covering=np.triu(shares, 1).max(axis=0, initial=0),
         learned_box_variances=weights @ candidates.box_variances,
         learned_class_variances=candidates.class_variances[leaders],
         box_spreads=box_spreads,

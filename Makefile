@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Paths reach the demo through the environment, so that any character is safe in them.
+export UDET_DEMO_SOURCE := $(value SOURCE)
+export UDET_DEMO_OUT := $(value OUT)
+unexport SOURCE OUT
+# A sourced ROS would shadow the wheels.
+unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH
+
+.PHONY: demo test lint setup
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/messages.done
+
+.venv/packages.done: setup.py environment/requirements.txt environment/samples.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --requirement environment/requirements.txt --editable '.[test]'
+	$(BIN)/pip install --no-deps --requirement environment/samples.txt
+	touch $@
+
+.venv/messages.done: .venv/packages.done CMakeLists.txt $(wildcard msg/* environment/*)
+	$(BIN)/python environment/build_messages.py
+	touch $@

@@ -1,0 +1,16 @@
+# The wheels' imported targets name include folders of the machine that built them.
+# Pass this file as CMAKE_PROJECT_INCLUDE to drop the folders that do not exist.
+function(drop_missing_includes)
+  get_property(targets DIRECTORY PROPERTY IMPORTED_TARGETS)
+  list(FILTER targets INCLUDE REGEX "__rosidl_generator_py$")
+  foreach(target IN LISTS targets)
+    get_property(folders TARGET ${target} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
+    foreach(folder IN LISTS folders)
+      if(NOT EXISTS "${folder}")
+        list(REMOVE_ITEM folders "${folder}")
+      endif()
+    endforeach()
+    set_property(TARGET ${target} PROPERTY INTERFACE_INCLUDE_DIRECTORIES "${folders}")
+  endforeach()
+endfunction()
+cmake_language(DEFER CALL drop_missing_includes)
