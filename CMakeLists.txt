@@ -17,7 +17,7 @@ option(UDET_PYTHON_FROM_PIP "Leave out the Python package, because pip installs 
 if(NOT UDET_PYTHON_FROM_PIP)
   # ament_python_install_package would clash with the message generator's target.
   install(DIRECTORY udet_ros DESTINATION "${PYTHON_INSTALL_DIR}"
-    PATTERN __pycache__ EXCLUDE PATTERN __init__.py EXCLUDE)
+    PATTERN __pycache__ EXCLUDE)
   install(DIRECTORY config launch DESTINATION share/udet_ros PATTERN __pycache__ EXCLUDE)
 endif()
 

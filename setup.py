@@ -18,6 +18,8 @@ setup(
     ],
     entry_points={"console_scripts": ["udet = udet_ros.cli.main:main"]},
     install_requires=[
+        "lz4>=4",
+        "mcap>=1.2",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
         "openvino>=2025.0; platform_machine in 'x86_64 AMD64'",

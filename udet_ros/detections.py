@@ -1,6 +1,7 @@
 """What the detector returns."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,11 @@ from udet_ros.arrays import Bools, Floats, Ints
 
 MAX_CLASS_VARIANCE = 0.25
 """No probability can vary more than a fair coin does."""
+
+UNKNOWN_VARIANCE = 1e9
+"""What stands for a quantity that was not measured. Zero would claim certainty."""
+
+State = Literal["ok", "degraded", "blind"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,11 @@ class Detections:
         return Detections(*(getattr(self, field.name)[selection] for field in fields(self)))
 
     @property
+    def own_class_variances(self) -> Floats:
+        """N: the variance of the probability of each detection's own class."""
+        return self.class_variances[np.arange(len(self)), self.class_ids]
+
+    @property
     def edge_deviations(self) -> Floats:
         """N x 4: the standard deviation of each edge, in pixels."""
         deviations: Floats = np.sqrt(np.einsum("nii->ni", self.box_covariances))
@@ -57,6 +68,10 @@ class Result:
     """Where the uncertainty came from: attenuation, redundancy or fused."""
     calibrated: bool
     """Whether scores and covariances were fitted to labelled frames."""
+    trust: float | None
+    """From 0 (unlike the calibration frames) to 1 (typical). None for an uncalibrated model."""
+    state: State
+    """`blind` if there is nothing to see, `ok` if trust is at least 0.5, or else `degraded`."""
 
     @property
     def labels(self) -> list[str]:

@@ -1,13 +1,15 @@
-"""The detector's settings. Python, the command line and the node all take them from here."""
+"""The detector's and a camera's settings. Every interface takes them from here."""
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from udet_ros.schema import Schema
 
 DEVICE_PATTERN = r"^(auto|cpu|cuda|cuda:(0|[1-9]\d?))$"
 MODEL_CUT = -1.0
+TUNABLE = ("method", "min_score", "max_class_variance")
+"""The fields of `Settings` that can change without compiling again."""
 
 
 class Settings(Schema):
@@ -53,3 +55,50 @@ class Settings(Schema):
         le=3840 * 2160,
         description="The image is scaled to about this many pixels, keeping its aspect ratio.",
     )
+
+
+class CameraSettings(Schema):
+    """What is particular to one camera."""
+
+    mask: str = Field(
+        "",
+        description="Drop detections that lie mostly in these polygons. Corners are x,y in "
+        "shares of the image's width and height, and `;` separates polygons. A bonnet: "
+        "`0,0.85 1,0.85 1,1 0,1`.",
+    )
+    camera_height: float = Field(
+        0,
+        ge=0,
+        le=50,
+        description="Of the lens above the ground, in metres. With 0, height and tilt come from "
+        "the static transform to base_footprint, if there is one.",
+    )
+    camera_pitch: float = Field(
+        0,
+        ge=-1,
+        le=1,
+        description="How far the camera looks below the horizon, in radians. It goes with "
+        "camera_height.",
+    )
+    optics: Literal["auto", "raw", "rectified"] = Field(
+        "auto",
+        description="Whether images are raw (K and D apply) or rectified (P applies). auto is "
+        "rectified if the topic's name has `rect` in it or K and D do not fit the image.",
+    )
+
+    @field_validator("mask")
+    @classmethod
+    def _is_polygons(cls, text: str) -> str:
+        parse_polygons(text)
+        return text
+
+
+def parse_polygons(text: str) -> list[list[tuple[float, float]]]:
+    """Read `CameraSettings.mask`."""
+    polygons = []
+    for part in filter(str.strip, text.split(";")):
+        numbers = [float(number) for number in part.replace(",", " ").split()]
+        if len(numbers) < 6 or len(numbers) % 2 or not all(0 <= value <= 1 for value in numbers):
+            raise ValueError("a polygon needs three or more x,y corners, each from 0 to 1")
+        polygons.append(list(zip(numbers[::2], numbers[1::2], strict=True)))
+    return polygons

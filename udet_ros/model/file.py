@@ -8,6 +8,8 @@ from typing import Any
 
 from udet_ros.model.architecture import Architecture
 from udet_ros.model.calibration import METHODS, Calibration, Method
+from udet_ros.model.familiarity import Familiarity
+from udet_ros.model.priors import RangeCalibration, SizePrior
 from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
 from udet_ros.schema import Schema
 
@@ -25,6 +27,10 @@ class Header(Schema):
     """Empty until the model is calibrated."""
     int8_ranges: Ranges = {}
     """The least and greatest input of each convolution. Empty if the model must run in float."""
+    familiarity: Familiarity | None = None
+    size_priors: dict[str, SizePrior] = {}
+    """By class. A class that has none gets no position."""
+    ranges: RangeCalibration = RangeCalibration()
     provenance: dict[str, Any] = {}
     """How the model was made, as JSON values."""
 

@@ -70,19 +70,27 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Predictions:
         """Predict for N x 3 x H x W BGR grey levels. H and W are multiples of 32."""
-        features = self.backbone((images - GREY) * (1 / _GREY_SPREAD))
+        return self.predict(self.features(images), *images.shape[2:])
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """Return the backbone's maps at each stride."""
+        maps: list[Tensor] = self.backbone((images - GREY) * (1 / _GREY_SPREAD))
+        return maps
+
+    def predict(self, features: list[Tensor], height: int, width: int) -> Predictions:
+        """Predict from the backbone's maps of inputs of this size."""
         outputs: list[Tensor] = []
         above = None
         for level in reversed(range(len(STRIDES))):
             merged = self.laterals[level](features[level])
-            grid = [side // STRIDES[level] for side in images.shape[2:]]
+            grid = [height // STRIDES[level], width // STRIDES[level]]
             if list(merged.shape[2:]) != grid:  # Unpadded backbones, such as Inception.
                 merged = functional.interpolate(merged, grid, mode="bilinear")
             if above is not None:
                 merged = merged + functional.interpolate(above, scale_factor=2.0)
             above = self.towers[level](merged)
             output = self.heads[level](above)
-            outputs.insert(0, output.reshape(images.shape[0], sum(self.output_sizes), -1))
+            outputs.insert(0, output.reshape(output.shape[0], sum(self.output_sizes), -1))
         # Half precision cannot hold a pixel position, so all that follows is float32.
         logits, logit_noise, offsets, box_noise = torch.split(
             torch.cat(outputs, dim=2).float(), self.output_sizes, dim=1

@@ -35,7 +35,8 @@ class Dense(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Take 1 x H x W x 3 uint8 BGR. Return one float32 vector, so that one copy fetches it."""
-        predictions = self.network(image.permute(0, 3, 1, 2).to(self._dtype))
+        features = self.network.features(image.permute(0, 3, 1, 2).to(self._dtype))
+        predictions = self.network.predict(features, self.packing.height, self.packing.width)
         logits, logit_noise, offsets, box_noise = (output[0] for output in predictions)
         boxes = decode_boxes(offsets, self.anchors)
         best = (logits[:-1].amax(dim=0) - logits[-1]).topk(self.packing.count).indices
@@ -52,4 +53,5 @@ class Dense(nn.Module):
             parts = [best_boxes, probabilities, box_variances, class_variances, grid]
         else:
             parts = [best_boxes, best_logits.softmax(dim=0)[:-1]]
-        return torch.cat([part.flatten() for part in parts])
+        scene = features[0].float().mean(dim=(2, 3))
+        return torch.cat([part.flatten() for part in [*parts, scene]])

@@ -13,7 +13,7 @@ _MAX_CANDIDATES = 1024
 
 
 class Packing(NamedTuple):
-    """The candidates' fields row by row, then the heatmap's grid if the model learned one."""
+    """The candidates' fields row by row, the heatmap's grid if learned, and scene features."""
 
     architecture: Architecture
     width: int
@@ -34,11 +34,12 @@ class Packing(NamedTuple):
         """The rows and columns of the heatmap's grid."""
         return self.height // CELL, self.width // CELL
 
-    def unpack(self, packed: Floats) -> tuple[Candidates, Floats | None]:
-        """Copy out float64 candidates and the learned grid, if any."""
+    def unpack(self, packed: Floats) -> tuple[Candidates, Floats | None, Floats]:
+        """Copy out float64 candidates, the learned grid if there is one, and the features."""
         classes, learned = len(self.architecture.classes), self.architecture.variances
         rows = (4 + classes) * (1 + learned)
-        table, grid = np.split(packed, [rows * self.count])
+        cells = self.grid_shape[0] * self.grid_shape[1] * learned
+        table, grid, scene = np.split(packed, [rows * self.count, rows * self.count + cells])
         columns = table.reshape(rows, -1).T.astype(float)
         candidates = Candidates(*np.hsplit(columns, [4, 4 + classes, 8 + classes]))
-        return candidates, grid.reshape(self.grid_shape).copy() if learned else None
+        return candidates, grid.reshape(self.grid_shape).copy() if learned else None, scene.copy()

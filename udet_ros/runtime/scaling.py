@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Image
+from udet_ros.arrays import Image, check_size
 from udet_ros.errors import UdetError
 from udet_ros.model.architecture import GREY, STRIDES
 
@@ -66,3 +66,4 @@ def check_image(image: object) -> None:
         raise UdetError(
             f"the image must be H x W x 3 uint8 in BGR order, not {image.shape} {image.dtype}"
         )
+    check_size(image.shape[1], image.shape[0])

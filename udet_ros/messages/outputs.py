@@ -1,0 +1,69 @@
+"""The topics that come from each frame. The node and `udet detect` both publish these."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from udet_ros.camera import Frame, Transform
+from udet_ros.drawing.overlay import draw_overlay
+from udet_ros.messages.common import header_message, image_message, xyz
+from udet_ros.messages.detections import detections_2d, detections_3d, uncertain_detections
+from udet_ros.messages.markers import markers
+from udet_ros.messages.types import Types
+from udet_ros.pipeline import Scene
+from udet_ros.scene.risk import CELL_M, ORIGIN_M, Grid
+
+
+class Output(NamedTuple):
+    """A topic's type, and how a scene becomes its message."""
+
+    type: str
+    build: Callable[[Types, Any, Scene], Any | None]
+    """Takes the source image's header. Gives None when there is nothing true to say."""
+
+
+def ground_link(frame: Frame) -> Transform | None:
+    """Return the link to the grid's frame, which hangs below the camera's own in the tree."""
+    if frame.mount is None or not frame.frame_id:
+        return None
+    optical = frame.frame_id.lstrip("/")
+    return Transform(optical, f"{optical}_ground", frame.mount.ground_pose)
+
+
+def grid_message(types: Types, stamp: int, link: Transform, grid: Grid) -> Any:
+    """Build an OccupancyGrid in the frame that `ground_link` names."""
+    header = header_message(types, stamp, link.child)
+    layout = types(
+        "nav_msgs/MapMetaData",
+        map_load_time=header.stamp,
+        resolution=CELL_M,
+        width=grid.shape[1],
+        height=grid.shape[0],
+        origin=types("geometry_msgs/Pose", position=xyz(types, "Point", (*ORIGIN_M, 0))),
+    )
+    cells = types.numbers(grid.ravel())
+    return types("nav_msgs/OccupancyGrid", header=header, info=layout, data=cells)
+
+
+def _risk_grid(types: Types, _header: Any, scene: Scene) -> Any | None:
+    link = ground_link(scene.frame)
+    return grid_message(types, scene.frame.stamp, link, scene.grid) if link else None
+
+
+def _heatmap(types: Types, header: Any, scene: Scene) -> Any:
+    return image_message(types, header, scene.result.heatmap)
+
+
+def _overlay(types: Types, header: Any, scene: Scene) -> Any:
+    return image_message(types, header, draw_overlay(scene.frame.image, scene.result))
+
+
+OUTPUTS = {
+    "uncertain_detections": Output("udet_ros/UncertainDetectionArray", uncertain_detections),
+    "detections": Output("vision_msgs/Detection2DArray", detections_2d),
+    "detections_3d": Output("vision_msgs/Detection3DArray", detections_3d),
+    "risk_grid": Output("nav_msgs/OccupancyGrid", _risk_grid),
+    "heatmap": Output("sensor_msgs/Image", _heatmap),
+    "markers": Output("visualization_msgs/MarkerArray", markers),
+    "overlay": Output("sensor_msgs/Image", _overlay),
+}
+"""In the order of publishing: what a planner waits for first, and what people watch last."""

@@ -1,0 +1,72 @@
+"""The part of a frame that all methods share: the network, and clustering its predictions."""
+
+import logging
+import threading
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from udet_ros.arrays import Floats, Image
+from udet_ros.boxes import edge_scales
+from udet_ros.errors import UdetError
+from udet_ros.model.file import Model
+from udet_ros.runtime.devices import Engine
+from udet_ros.runtime.packing import Packing
+from udet_ros.runtime.scaling import Scaling, check_image
+from udet_ros.settings import Settings
+from udet_ros.uncertainty.redundancy import Candidates, Clusters, cluster
+from udet_ros.uncertainty.trust import detail
+
+_log = logging.getLogger(__name__)
+
+_MIN_PROBABILITY = 0.02
+"""Predictions below this are background: they neither make nor support a detection."""
+_MIN_SIDE_PX = 2
+_COMPILED_SIZES = 20
+"""More than the cameras of one node, so that none evicts another's network."""
+
+
+class Evidence(NamedTuple):
+    """One frame before a method and its calibration are applied, in the network's pixels."""
+
+    clusters: Clusters
+    learned_grid: Floats | None
+    scene: Floats
+    """The backbone's pooled features."""
+    detail: float
+    """As `trust.detail` gives it."""
+    scaling: Scaling
+
+
+class Observer:
+    """A model's network, compiled for each input size as it comes."""
+
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.engine = Engine.choose(settings, model)
+        if self.engine.warning:
+            _log.warning(self.engine.warning)
+        self._architecture, self._pixel_budget = model.header.architecture, settings.pixel_budget
+        self.backend = lru_cache(_COMPILED_SIZES)(partial(self.engine.compile, model))
+        self._lock = threading.Lock()
+
+    def __call__(self, image: Image) -> Evidence:
+        """Look at H x W x 3 uint8 BGR."""
+        check_image(image)
+        scaling = Scaling.fit(image.shape[1], image.shape[0], self._pixel_budget)
+        packing = Packing(self._architecture, *scaling.input_size)
+        width, height = scaling.content_size
+        with self._lock:
+            backend = self.backend(*scaling.input_size)
+            scaling.place(image, backend.canvas)
+            contrast = detail(backend.canvas[:height, :width])
+            packed = backend.run()
+            if not np.isfinite(packed).all():
+                raise UdetError("the network gave values that are not finite")
+            candidates, grid, scene = packing.unpack(packed)
+        boxes = candidates.boxes.clip(0, scaling.content_size * 2)
+        usable = (candidates.probabilities.max(axis=1) >= _MIN_PROBABILITY) & (
+            edge_scales(boxes).min(axis=1) >= _MIN_SIDE_PX
+        )
+        candidates = Candidates(*(part[usable] for part in candidates._replace(boxes=boxes)))
+        return Evidence(cluster(candidates, scaling.content_size), grid, scene, contrast, scaling)

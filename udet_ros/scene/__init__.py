@@ -1,0 +1,1 @@
+"""Pixels to metres, tracks and the risk grid."""
