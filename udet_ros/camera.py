@@ -4,8 +4,9 @@ The optical frame has x right, y down and z forward. Lengths are in metres.
 """
 
 import math
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,12 +67,20 @@ class Camera:
     binning: tuple[int, int] = (1, 1)
     region: tuple[int, int, int, int] = (0, 0, 0, 0)
     """The left, top, width and height of the window in use, before binning. Zeros for all."""
+    rectified: bool | None = None
+    """Whether its images are. None if only the calibration itself can tell."""
+
+    def on_topic(self, topic: str) -> "Camera":
+        """Note what image_proc's names, such as `image_rect_color`, say of the images."""
+        return replace(self, rectified=True) if re.search(r"(?<![a-z])rect", topic) else self
 
     def lens(self, size: tuple[int, int], rectified: bool | None = None) -> Lens:
         """Return the projection of an image of this width and height, or raise with the reason.
 
-        If `rectified` is None, the image is raw unless the raw model cannot describe it.
+        `rectified` overrides the field. If both are None, the image is raw unless the raw model
+        cannot describe it.
         """
+        rectified = self.rectified if rectified is None else rectified
         raw, ideal = np.reshape(self.matrix, (3, 3)), np.reshape(self.projection, (3, 4))[:, :3]
         if not np.isfinite([*self.matrix, *self.projection, *self.distortion]).all():
             raise UdetError("the camera calibration holds values that are not finite")
@@ -156,7 +165,7 @@ class Mount:
     def find(cls, transforms: Iterable[Transform], frame: str) -> "Mount | None":
         """Read the mounting of an optical frame from its links to `FOOTPRINT_FRAME`, if any."""
         links = list(transforms)
-        camera, ground = chain(links, frame), chain(links, FOOTPRINT_FRAME)
+        camera, ground = chain(links, frame.lstrip("/")), chain(links, FOOTPRINT_FRAME)
         shared = next((name for name in camera if name in ground), None)
         if shared is None:
             return None

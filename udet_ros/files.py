@@ -1,9 +1,13 @@
 """Reading users' text files, and writing files that are whole or absent."""
 
+import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from udet_ros.errors import UdetError
 
@@ -29,6 +33,28 @@ def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         if line.strip():
             yield f"{path}:{number}", line.strip()
+
+
+def read_numbers(place: str, fields: Iterable[str]) -> list[float]:
+    """Read finite numbers. An error starts with `place`."""
+    try:
+        numbers = [float(field) for field in fields]
+    except ValueError as error:
+        raise UdetError(f"{place}: {error}") from error
+    if not all(map(math.isfinite, numbers)):
+        raise UdetError(f"{place}: a value is not a finite number")
+    return numbers
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML file of names and values."""
+    try:
+        values = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise UdetError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(values, dict):
+        raise UdetError(f"{path} must hold `name: value` lines")
+    return values
 
 
 def refuse_existing(path: Path) -> None:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from udet_ros.errors import UdetError
 
+_MAX_CAUSES = 5
 _SchemaT = TypeVar("_SchemaT", bound="Schema")
 
 
@@ -22,7 +23,7 @@ class Schema(BaseModel):
         except ValidationError as error:
             causes = "; ".join(
                 f"{'.'.join(map(str, fault['loc'])) or 'contents'}: {fault['msg']}"
-                + ("" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})")
-                for fault in error.errors()
+                + ("" if isinstance(fault["input"], dict) else f" (got {fault['input']!r:.80})")
+                for fault in error.errors()[:_MAX_CAUSES]
             )
             raise UdetError(f"{origin}: {causes}") from error

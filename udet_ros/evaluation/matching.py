@@ -38,6 +38,5 @@ def match(detections: Detections, classes: Sequence[str], labels: Objects) -> Ma
 
 def as_objects(detections: Detections, classes: Sequence[str]) -> Objects:
     """Return detections as a result file would hold them."""
-    unknown = np.full(len(detections), -1.0)
-    names = np.char.lower(np.array(classes))[detections.class_ids]
-    return Objects(names, detections.boxes, unknown, unknown, unknown, detections.scores)
+    names = [classes[class_id] for class_id in detections.class_ids]
+    return Objects.flat(names, detections.boxes, detections.scores)

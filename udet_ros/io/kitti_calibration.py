@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from udet_ros.arrays import Floats
+from udet_ros.camera import Camera
 from udet_ros.errors import UdetError
-from udet_ros.files import numbered_lines
+from udet_ros.files import numbered_lines, read_numbers
 
 
 class CalibrationFile:
@@ -26,7 +27,29 @@ class CalibrationFile:
         if name not in self._lines:
             raise UdetError(f"{self._path} has no line for {name}")
         place, values = self._lines[name]
-        try:
-            return np.asarray_chkfinite(values, dtype=float).reshape(shape)
-        except ValueError as error:
-            raise UdetError(f"{place}: {name} needs {np.prod(shape)} numbers: {error}") from error
+        if len(values) != np.prod(shape):
+            raise UdetError(f"{place}: {name} needs {np.prod(shape)} numbers, not {len(values)}")
+        return np.reshape(read_numbers(place, values), shape)
+
+    def camera(self, number: int = 2) -> Camera:
+        """Return a rectified camera. 2 is the left colour one. Raw and object files both work."""
+        name, size = f"P{number}", [0, 0]
+        if f"P_rect_0{number}" in self._lines:
+            name = f"P_rect_0{number}"
+            size = self.matrix(f"S_rect_0{number}", 2).astype(int).tolist()
+        projection = self.matrix(name, 3, 4)
+        return Camera(
+            (size[0], size[1]),
+            tuple(projection.ravel().tolist()),
+            tuple(projection[:, :3].ravel().tolist()),
+        )
+
+    def pose(self) -> Floats:
+        """Return R and T as a 4 x 4 matrix."""
+        return np.vstack([np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]), np.eye(4)[3]])
+
+
+def camera_offset(camera: Camera) -> Floats:
+    """Return what to add to a point in camera 0's frame, in metres, to have it in this one's."""
+    projection = np.reshape(camera.projection, (3, 4))
+    return np.linalg.solve(projection[:, :3], projection[:, 3])

@@ -1,7 +1,7 @@
 """KITTI's label and result files: one object a line."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from udet_ros.arrays import Bools, Floats
 from udet_ros.errors import UdetError
-from udet_ros.files import numbered_lines
+from udet_ros.files import numbered_lines, read_numbers
 
 UNSCORED = ("DontCare", "Misc", "Person_sitting")
 """Regions where a detection is neither right nor wrong."""
@@ -30,10 +30,28 @@ class Objects:
     """N: the share of the object outside the image."""
     occlusions: Floats
     """N: 0 visible, 1 partly hidden, 2 largely hidden, 3 unknown."""
-    depths: Floats
-    """N: the distance along the optical axis, in metres. Negative when unknown."""
+    cuboids: Floats
+    """N x 7: height, width, length; x, y, z of the base's centre in metres; yaw. -1 if unknown."""
     scores: Floats
     """N: the confidence of a result. NaN for a label."""
+
+    @classmethod
+    def flat(cls, names: Sequence[str], boxes: Floats, scores: Floats | None = None) -> "Objects":
+        """Make whole, visible objects of which only the boxes are known."""
+        count = len(names)
+        return cls(
+            names=np.array([name.lower() for name in names], dtype=str),
+            boxes=boxes.reshape(count, 4),
+            truncations=np.zeros(count),
+            occlusions=np.zeros(count),
+            cuboids=np.full((count, 7), -1.0),
+            scores=np.full(count, math.nan) if scores is None else scores,
+        )
+
+    @property
+    def placed(self) -> Bools:
+        """Mark the objects whose cuboid is known."""
+        return np.asarray((self.cuboids[:, [0, 1, 2, 5]] > 0).all(axis=1))
 
     def named(self, names: Collection[str]) -> Bools:
         """Mark the objects of any of these types, whatever their letter case."""
@@ -51,18 +69,13 @@ def read_objects(path: Path, *, scored: bool = False) -> Objects:
             raise UdetError(
                 f"{place}: a KITTI {kind} has {expected} fields, but this has {len(fields) + 1}"
             )
-        try:
-            row = [float(field) for field in fields]
-        except ValueError as error:
-            raise UdetError(f"{place}: {error}") from error
-        if not all(map(math.isfinite, row)):
-            raise UdetError(f"{place}: a value is not a finite number")
+        row = read_numbers(place, fields)
         if row[5] < row[3] or row[6] < row[4]:
             raise UdetError(f"{place}: the box is not in the order left, top, right, bottom")
         names.append(name.lower())
-        rows.append([*row[3:7], *row[:2], row[12], row[-1] if scored else math.nan])
-    table = np.array(rows, dtype=float).reshape(-1, 8)
-    return Objects(np.array(names, dtype=str), table[:, :4], *table[:, 4:].T)
+        rows.append([*row[3:7], *row[:2], *row[7:14], row[-1] if scored else math.nan])
+    table = np.array(rows, dtype=float).reshape(-1, 14)
+    return Objects(np.array(names, dtype=str), table[:, :4], *table.T[4:6], table[:, 6:13], table[:, 13])
 
 
 def result_line(name: str, box: Floats, score: float) -> str:

@@ -1,55 +1,88 @@
 """Labelled frames in the layout of KITTI's object benchmark."""
 
 import csv
-from dataclasses import dataclass
+import zlib
 from pathlib import Path
 
+from udet_ros.camera import Mount
 from udet_ros.errors import UdetError
 from udet_ros.files import numbered_lines, read_text
 from udet_ros.io.images import list_images
 from udet_ros.io.kitti_calibration import CalibrationFile
-from udet_ros.io.kitti_labels import Objects, read_objects
+from udet_ros.io.kitti_labels import read_objects
+from udet_ros.io.kitti_raw import CAMERA_HEIGHT_M
+from udet_ros.io.labelled import LabelledFrame, Split
+from udet_ros.model.architecture import KITTI_CLASSES
+
+_SPLIT_BY_TENTH = ("train",) * 7 + ("calib", "val", "val")
 
 
-@dataclass(frozen=True)
-class LabelledFrame:
-    """An image file and its labels."""
-
-    name: str
-    image: Path
-    objects: Objects
-    drive: str
-    """The recording that the frame is from, or the frame's name if that is unknown."""
-    focal_length: float | None
-    """In pixels. None without a calibration file."""
+def find(root: Path, part: str) -> Path | None:
+    """Find a part of the download, whether the archives unpacked together or a folder each."""
+    return min(root.glob(part), default=None) or min(root.glob(f"*/{part}"), default=None)
 
 
-def read_split(root: Path, split: str) -> list[LabelledFrame]:
-    """Read the frames that `ROOT/ImageSets/SPLIT.txt` lists, from `ROOT/training`."""
-    folder = root / "training" / "image_2"
-    if not folder.is_dir():
-        raise UdetError(f"{root} is not in KITTI's layout: {folder} is missing")
-    images, drives = list_images(folder), _drives(root / "ImageSets" / "drives.csv")
-    listing = root / "ImageSets" / f"{split}.txt"
+def read_kitti(root: Path, split: str) -> Split:
+    """Read the frames that `ImageSets/SPLIT.txt` lists. Without such lists, split by drive."""
+    pictures, labels = find(root, "training/image_2"), find(root, "training/label_2")
+    if not (pictures and labels):
+        raise UdetError(f"{root} lacks KITTI's training/{'label_2' if pictures else 'image_2'}")
+    images, drives = list_images(pictures), _drives(root)
+    calibrations = find(root, "training/calib") or root / "training/calib"
     frames: dict[str, LabelledFrame] = {}
-    for place, name in numbered_lines(listing):
+    for place, name in _listed(root, split, images, drives):
         if name not in images:
-            raise UdetError(f"{place}: {folder} has no image named {name!r}")
+            raise UdetError(f"{place}: {pictures} has no image named {name!r}")
         if name in frames:
             raise UdetError(f"{place}: frame {name} is listed twice")
-        objects = read_objects(root / "training" / "label_2" / f"{name}.txt")
-        camera = root / "training" / "calib" / f"{name}.txt"
-        focal = CalibrationFile(camera).matrix("P2", 3, 4)[0, 0] if camera.exists() else None
-        frames[name] = LabelledFrame(name, images[name], objects, drives.get(name, name), focal)
-    if not frames:
-        raise UdetError(f"{listing} lists no frames")
-    return list(frames.values())
+        optics = calibrations / f"{name}.txt"
+        frames[name] = LabelledFrame(
+            name,
+            images[name],
+            read_objects(labels / f"{name}.txt"),
+            drives.get(name, ""),
+            CalibrationFile(optics).camera() if optics.exists() else None,
+            # Only KITTI's own drives were seen from KITTI's car.
+            Mount(CAMERA_HEIGHT_M) if drives.get(name, "").startswith("2011_") else None,
+        )
+    return Split(list(frames.values()), KITTI_CLASSES)
 
 
-def _drives(path: Path) -> dict[str, str]:
-    if not path.exists():
-        return {}
-    rows = csv.DictReader(read_text(path).splitlines())
-    if not {"id", "raw_drive"} <= set(rows.fieldnames or ()):
-        raise UdetError(f"{path} needs the comma-separated columns id and raw_drive")
-    return {row["id"]: row["raw_drive"] for row in rows}
+def _listed(
+    root: Path, split: str, images: dict[str, Path], drives: dict[str, str]
+) -> list[tuple[str, str]]:
+    """Return where each frame of a split is named, and its name."""
+    if any(root.glob("ImageSets/*.txt")):
+        listing = root / "ImageSets" / f"{split}.txt"
+        if not listing.is_file():
+            raise UdetError(f"there is no split {split}: {listing} is missing")
+        return list(numbered_lines(listing))
+    if not drives:
+        raise UdetError(
+            f"{root} has no ImageSets/{split}.txt. Add it, or unpack KITTI's devkit_object.zip "
+            "there, whose mapping lets the frames be split by drive"
+        )
+    return [
+        (str(root), name)
+        for name, drive in drives.items()
+        if name in images and _SPLIT_BY_TENTH[zlib.crc32(drive.encode()) % 10] == split
+    ]
+
+
+def _drives(root: Path) -> dict[str, str]:
+    """Return each frame's drive, from `ImageSets/drives.csv` or the devkit's mapping."""
+    if (table := root / "ImageSets" / "drives.csv").exists():
+        rows = csv.DictReader(read_text(table).splitlines(), restval="", skipinitialspace=True)
+        if not {"id", "raw_drive"} <= set(rows.fieldnames or ()):
+            raise UdetError(f"{table} needs the comma-separated columns id and raw_drive")
+        # Spreadsheets drop the leading zeros.
+        return {row["id"].strip().zfill(6): row["raw_drive"].strip() for row in rows}
+    if mapping := find(root, "mapping/train_mapping.txt"):
+        order = mapping.with_name("train_rand.txt")
+        try:
+            drives = [line.split()[1] for _, line in numbered_lines(mapping)]
+            lines = read_text(order).replace(",", " ").split()
+            return {f"{frame:06d}": drives[int(line) - 1] for frame, line in enumerate(lines)}
+        except (IndexError, ValueError) as error:
+            raise UdetError(f"{order} does not fit {mapping}: {error}") from error
+    return {}

@@ -1,6 +1,7 @@
 """Standard messages, to and from the types of `udet_ros.camera`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,18 @@ def image_message(types: Types, header: Any, image: Image) -> Any:
     )
 
 
+def info_topic(image_topic: str) -> str:
+    """Return the name of the CameraInfo topic that is the sibling of an image topic."""
+    namespace, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{namespace}{slash}camera_info"
+
+
 def camera_message(types: Types, header: Any, camera: Camera) -> Any:
     """Build a CameraInfo."""
     left, top, width, height = camera.region
+    if camera.rectified and any(camera.projection):  # The message has no field that says so.
+        ideal = np.reshape(camera.projection, (3, 4))[:, :3]
+        camera = replace(camera, matrix=tuple(ideal.ravel()), distortion=())
     window = {"x_offset": left, "y_offset": top, "width": width, "height": height}
     return types(
         "sensor_msgs/CameraInfo",

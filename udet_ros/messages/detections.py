@@ -87,13 +87,13 @@ def detections_3d(types: Types, header: Any, scene: Scene) -> Any | None:
     return types("vision_msgs/Detection3DArray", header=header, detections=detections)
 
 
-def label_info(types: Types, header: Any, classes: Sequence[str], min_score: float) -> Any:
+def label_info(types: Types, classes: Sequence[str], min_score: float) -> Any:
     """Build a LabelInfo."""
     class_map = [
         types("vision_msgs/VisionClass", class_id=number, class_name=name)
         for number, name in enumerate(classes)
     ]
-    return types("vision_msgs/LabelInfo", header=header, class_map=class_map, threshold=min_score)
+    return types("vision_msgs/LabelInfo", class_map=class_map, threshold=min_score)
 
 
 def _shared_fields(types: Types, header: Any, scene: Scene) -> list[dict[str, Any]]:

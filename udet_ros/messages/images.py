@@ -12,6 +12,8 @@ from rosbags.image.image import ENCODINGMAP, convert_color
 from udet_ros.arrays import MAX_PIXELS, Image, check_size
 from udet_ros.errors import UdetError
 
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+
 _ALIASES = {"8uc1": "mono8", "8uc3": "bgr8", "8uc4": "bgra8"}
 _DEPTH_ENCODINGS = ("16uc1", "32fc1")
 _PLANAR_ENCODINGS = ("nv12", "nv21")

@@ -5,20 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from udet_ros.files import SHARE, read_text
+from udet_ros.files import SHARE, read_text, read_yaml
 from udet_ros.messages.types import full_name
 
 
 @cache
 def typestore() -> Typestore:
     """Return Jazzy's messages, with vision_msgs and our own."""
-    upstream = yaml.safe_load(read_text(Path(__file__).with_name("vision_msgs.yaml")))
+    upstream = read_yaml(Path(__file__).with_name("vision_msgs.yaml"))
     texts = {f"vision_msgs/{name}": "\n".join(fields) for name, fields in upstream.items()}
     texts |= {f"udet_ros/{path.stem}": read_text(path) for path in SHARE.glob("msg/*.msg")}
     types = {}

@@ -5,7 +5,7 @@ import numpy as np
 from udet_ros.arrays import Floats
 from udet_ros.boxes import edge_scales
 from udet_ros.errors import UdetError
-from udet_ros.io.kitti_objects import LabelledFrame
+from udet_ros.io.labelled import LabelledFrame
 from udet_ros.training.recipe import BoxLoss
 
 _FIXED_NOISE_M = 0.05
@@ -22,12 +22,12 @@ def label_scales(frame: LabelledFrame, loss: BoxLoss) -> Floats:
     """Return N x 4 Laplace scales, in the frame's pixels."""
     objects = frame.objects
     if loss == "laplace_kl":
-        if frame.focal_length is None:
+        if frame.camera is None:
             raise UdetError(
                 f"the box_loss laplace_kl needs training/calib/{frame.name}.txt for the focal "
                 "length; add it, or use laplace_kl_heuristic"
             )
-        scales = frame.focal_length * _FIXED_NOISE_M / objects.depths.clip(min=_NEAREST_M)
+        scales = frame.camera.projection[0] * _FIXED_NOISE_M / objects.cuboids[:, 5].clip(_NEAREST_M)
         return np.tile(scales[:, None], 4)
     shares = (
         _BASE_SHARE

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from udet_ros import __version__
 from udet_ros.errors import UdetError
-from udet_ros.io.kitti_objects import LabelledFrame
+from udet_ros.io.labelled import LabelledFrame
 from udet_ros.model.anchors import make_anchors
 from udet_ros.model.file import Header, Model
 from udet_ros.model.network import as_numpy

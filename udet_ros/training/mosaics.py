@@ -15,7 +15,7 @@ from udet_ros.arrays import Floats, Image, Ints
 from udet_ros.boxes import areas, edge_scales
 from udet_ros.errors import UdetError
 from udet_ros.io.images import read_image
-from udet_ros.io.kitti_objects import LabelledFrame
+from udet_ros.io.labelled import LabelledFrame
 from udet_ros.model.architecture import GREY
 from udet_ros.training.label_noise import label_scales
 from udet_ros.training.photometry import degrade, recolour

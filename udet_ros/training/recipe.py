@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-import yaml
 from pydantic import Field, model_validator
 
-from udet_ros.errors import UdetError
-from udet_ros.files import read_text
+from udet_ros.files import read_yaml
 from udet_ros.model.architecture import Architecture
 from udet_ros.schema import Schema
 
@@ -56,10 +54,5 @@ class Recipe(Schema):
     @classmethod
     def read(cls, path: Path | None, **overrides: object) -> "Recipe":
         """Read a YAML file of fields, if there is one. `overrides` replace its values."""
-        try:
-            values = (yaml.safe_load(read_text(path)) if path else None) or {}
-        except yaml.YAMLError as error:
-            raise UdetError(f"{path} is not valid YAML: {error}") from error
-        if not isinstance(values, dict):
-            raise UdetError(f"{path} must hold `name: value` lines")
+        values = read_yaml(path) if path else {}
         return cls.checked(values | overrides, path or "the recipe")

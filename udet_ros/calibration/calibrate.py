@@ -1,0 +1,100 @@
+"""Calibrating a model on labelled frames: int8, every method, scene trust and positions."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from udet_ros.arrays import Image
+from udet_ros.calibration.methods import fit_method
+from udet_ros.calibration.metres import fit_ranges, fit_size_priors
+from udet_ros.calibration.scenes import fit_familiarity
+from udet_ros.errors import UdetError
+from udet_ros.evaluation.observing import Progress, observe_all
+from udet_ros.evaluation.ranging import locate_hits
+from udet_ros.evaluation.summary import Run
+from udet_ros.io.images import read_image
+from udet_ros.io.kitti_labels import Objects
+from udet_ros.io.labelled import LabelledFrame, Split
+from udet_ros.model.file import Model
+from udet_ros.model.network import Network
+from udet_ros.model.priors import RangeCalibration
+from udet_ros.model.quantising import measure_ranges
+from udet_ros.runtime.detector import Detector
+from udet_ros.runtime.observer import Evidence
+from udet_ros.runtime.scaling import Scaling
+from udet_ros.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+MIN_FRAMES = 50
+MAX_INT8_LOSS = 1.0
+"""Points of mean AP. A model that loses more on the calibration frames stays in float."""
+_RANGE_FRAMES = 32
+
+
+def calibrate(
+    model: Model,
+    split: Split,
+    settings: Settings,
+    progress: Progress,
+    size_labels: Sequence[Objects] = (),
+) -> Model:
+    """Return the model with a new calibration, fitted to the back end that `settings` choose.
+
+    Size priors are fitted to `size_labels`. Without them the model keeps those that it has, and
+    the frames' own labels fill in missing classes.
+    """
+    frames = split.frames
+    if len(frames) < MIN_FRAMES:
+        raise UdetError(
+            f"too few frames to calibrate: {len(frames)}, and at least {MIN_FRAMES} are needed"
+        )
+    model, seen = _try_int8(model, frames, settings, progress)
+    priors = fit_size_priors([frame.objects for frame in frames], model.classes)
+    priors |= fit_size_priors(size_labels, model.classes) if size_labels else model.header.size_priors
+    record = {"calibration_frames": len(frames), "calibration_drives": split.drives}
+    model = model.updated(
+        calibrations={name: fit_method(name, frames, seen, model.classes) for name in model.methods},
+        familiarity=fit_familiarity(
+            np.array([evidence.scene for evidence in seen], float), [frame.drive for frame in frames]
+        ),
+        size_priors=priors,
+        provenance=model.header.provenance | record,
+    )
+    uncorrected = Detector(model.updated(ranges=RangeCalibration()), settings)
+    if ranges := fit_ranges(locate_hits(uncorrected, frames, seen)):
+        return model.updated(ranges=ranges)
+    _log.warning("too few labels have a position in metres, so that calibration stays as it was")
+    return model
+
+
+def _try_int8(
+    model: Model, frames: Sequence[LabelledFrame], settings: Settings, progress: Progress
+) -> tuple[Model, list[Evidence]]:
+    """Quantise the model if that keeps its AP. Also return what it then sees in each frame."""
+
+    def canvas(frame: LabelledFrame) -> Image:
+        image = read_image(frame.image)
+        scaling = Scaling.fit(image.shape[1], image.shape[0], settings.pixel_budget)
+        placed = np.empty((*scaling.input_size[::-1], 3), np.uint8)
+        scaling.place(image, placed)
+        return placed
+
+    def run(candidate: Model, chosen: Settings) -> tuple[list[Evidence], float]:
+        detector = Detector(candidate, chosen).tuned(min_score=0)
+        seen = observe_all(detector, frames, progress, str(detector.observer.engine))
+        return seen, Run(frames, [detector.conclude(evidence) for evidence in seen]).mean_ap()
+
+    plain = model.updated(int8_ranges={}, calibrations={})
+    seen, reference = run(plain, settings)
+    on_cpu = settings.model_copy(update={"device": "cpu"})
+    sample = frames[:: max(len(frames) // _RANGE_FRAMES, 1)]
+    rounded = plain.updated(int8_ranges=measure_ranges(Network.of(plain), map(canvas, sample)))
+    if Detector(rounded, on_cpu).observer.engine.precision != "int8":
+        return plain, seen
+    rounded_seen, score = run(rounded, on_cpu)
+    kept = reference - score <= MAX_INT8_LOSS
+    verdict = "CPUs will run int8" if kept else "CPUs will run float32"
+    _log.info("mean AP is %.1f in float and %.1f in int8, so %s", reference, score, verdict)
+    return (rounded, rounded_seen) if kept else (plain, seen)

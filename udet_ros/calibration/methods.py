@@ -1,0 +1,68 @@
+"""Fitting one uncertainty method's calibration."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from udet_ros.arrays import Floats
+from udet_ros.boxes import edge_scales
+from udet_ros.calibration.edges import fit_edges
+from udet_ros.calibration.scores import fit_scores
+from udet_ros.errors import UdetError
+from udet_ros.evaluation.samples import Samples, judge
+from udet_ros.io.labelled import LabelledFrame
+from udet_ros.model.calibration import UNCALIBRATED, Calibration, Method
+from udet_ros.runtime.observer import Evidence
+from udet_ros.uncertainty.estimates import estimate
+from udet_ros.uncertainty.features import edge_features, score_features
+
+MIN_HITS = 100
+
+_Name = TypeVar("_Name", bound=str)
+_UNUSED: dict[Method, set[str]] = {
+    "attenuation": {"redundancy", "support"},
+    "redundancy": {"learned"},
+    "fused": set(),
+}
+
+
+def fit_method(
+    method: Method,
+    frames: Sequence[LabelledFrame],
+    seen: Sequence[Evidence],
+    classes: Sequence[str],
+) -> Calibration:
+    """Fit the score, and then the covariance of the detections that score well."""
+
+    def judged(calibration: Calibration) -> Samples:
+        found = [estimate(e.clusters, method, calibration, classes, e.scaling.zoom) for e in seen]
+        return judge(frames, found, classes)
+
+    def pooled(parts: list[dict[_Name, Floats]], rows: Samples) -> dict[_Name, Floats]:
+        return {
+            name: np.concatenate([part[name] for part in parts])[rows.origins]
+            for name in parts[0]
+            if name not in _UNUSED[method]
+        }
+
+    edges = [edge_features(evidence.clusters) for evidence in seen]
+    scores = [score_features(e.clusters, part) for e, part in zip(seen, edges, strict=True)]
+    rows = judged(UNCALIBRATED[method])
+    _require_hits(int(rows.correct.sum()), len(frames), classes)
+    fields = fit_scores(pooled(scores, rows), rows.correct, rows.class_ids, classes)
+
+    rows = judged(Calibration.checked(dict(UNCALIBRATED[method]) | fields, method))
+    hits = rows.hits
+    _require_hits(len(hits), len(frames), classes)
+    errors = hits.errors / edge_scales(hits.boxes)
+    fields |= fit_edges(pooled(edges, hits), errors, hits.class_ids, classes)
+    return Calibration.checked(fields, method)
+
+
+def _require_hits(hits: int, frames: int, classes: Sequence[str]) -> None:
+    if hits < MIN_HITS:
+        raise UdetError(
+            f"too few true detections to calibrate: {hits} in {frames} frames, and {MIN_HITS} are "
+            f"needed. Label more frames, and check that labels use the names {', '.join(classes)}"
+        )

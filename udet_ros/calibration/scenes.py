@@ -1,0 +1,38 @@
+"""Fitting what counts as a familiar scene."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from udet_ros.arrays import Floats
+from udet_ros.model.familiarity import Familiarity
+
+_SHRINKAGE = 0.05
+"""The share of the covariance that is replaced by its diagonal's mean."""
+_FOLDS = 10
+_FAMILIAR_SHARE = 0.99
+_MARGIN = 1.25
+
+
+def fit_familiarity(features: Floats, drives: Sequence[str]) -> Familiarity:
+    """Fit N x F features. The limit comes from drives left out in turn, as new drives will be."""
+    folds = np.unique(drives, return_inverse=True)[1] % _FOLDS
+    if not folds.any():  # One recording: leave out stretches of it.
+        folds = np.arange(len(features)) * _FOLDS // len(features)
+    distances = np.empty(len(features))
+    for fold in np.unique(folds):
+        held = folds == fold
+        mean, whitening = _gaussian(features[~held])
+        distances[held] = np.linalg.norm((features[held] - mean) @ whitening.T, axis=1)
+    mean, whitening = _gaussian(features)
+    limit = _MARGIN * np.quantile(distances, _FAMILIAR_SHARE)
+    fields = {"mean": mean.tolist(), "whitening": whitening.round(5).tolist(), "limit": limit}
+    return Familiarity.checked(fields, "scene trust")
+
+
+def _gaussian(features: Floats) -> tuple[Floats, Floats]:
+    covariance = np.cov(features.T, bias=True)
+    floor = _SHRINKAGE * covariance.diagonal().mean() + 1e-9
+    return features.mean(axis=0), np.linalg.inv(
+        np.linalg.cholesky(covariance + floor * np.eye(len(covariance)))
+    )

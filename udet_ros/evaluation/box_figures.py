@@ -1,0 +1,80 @@
+"""How true the box covariances of true positives are. Without any, each figure is NaN."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtri
+
+from udet_ros.arrays import Floats
+from udet_ros.boxes import edge_scales
+from udet_ros.evaluation.samples import Samples
+
+_ENERGY_DRAWS = 256
+
+
+def mean(values: Floats) -> float:
+    """Return the mean, or NaN for no values."""
+    return float(values.mean()) if values.size else math.nan
+
+
+def standard_errors(errors: Floats, covariances: Floats) -> Floats:
+    """Return N x 4 errors in deviations of their own edge."""
+    standard: Floats = errors / np.sqrt(np.einsum("nii->ni", covariances))
+    return standard
+
+
+def coverage(hits: Samples, level: float = 0.9) -> float:
+    """Return the share of edges inside the central interval of this probability."""
+    inside = np.abs(standard_errors(hits.errors, hits.covariances)) <= ndtri((1 + level) / 2)
+    return mean(inside.astype(float))
+
+
+def mahalanobis(hits: Samples) -> float:
+    """Return the mean squared Mahalanobis distance of the four edges. A true Gaussian gives 4."""
+    precisions = np.linalg.inv(hits.covariances)
+    return mean(np.einsum("ni,nij,nj->n", hits.errors, precisions, hits.errors))
+
+
+def nll(errors: Floats, covariances: Floats) -> float:
+    """Return minus the log density of each edge's own Gaussian, in nats, for pixels."""
+    log_variances = np.log(2 * math.pi * np.einsum("nii->ni", covariances))
+    return mean((standard_errors(errors, covariances) ** 2 + log_variances) / 2)
+
+
+def energy_score(errors: Floats, covariances: Floats) -> float:
+    """Return the energy score of the 4-D Gaussians, in pixels, from fixed draws. Less is better."""
+    draws = np.random.default_rng(0).standard_normal((4, _ENERGY_DRAWS))
+    spread = np.linalg.cholesky(covariances) @ np.hstack([draws, -draws])
+    # Two draws differ as one draw times the root of 2 does.
+    own = np.linalg.norm(spread, axis=1) / math.sqrt(2)
+    return mean(np.linalg.norm(spread + errors[..., None], axis=1) - own)
+
+
+def size_only(hits: Samples) -> Floats:
+    """Return the baseline's covariances: a constant share of the box for each edge.
+
+    The constants are fitted to these very detections, which favours the baseline.
+    """
+    extents = edge_scales(hits.boxes)
+    shares = ((hits.errors / extents) ** 2).sum(axis=0) / max(len(hits), 1) + 1e-12
+    covariances: Floats = np.eye(4) * (shares * extents**2)[:, None]
+    return covariances
+
+
+def nll_gain(hits: Samples) -> float:
+    """Return how many nats an edge the published variances beat the size-only baseline by."""
+    return nll(hits.errors, size_only(hits)) - nll(hits.errors, hits.covariances)
+
+
+def box_figures(hits: Samples) -> dict[str, float]:
+    """Return all of the above."""
+    baseline = size_only(hits)
+    return {
+        "count": len(hits),
+        "coverage_90": coverage(hits),
+        "mahalanobis": mahalanobis(hits),
+        "nll": nll(hits.errors, hits.covariances),
+        "size_only_nll": nll(hits.errors, baseline),
+        "energy": energy_score(hits.errors, hits.covariances),
+        "size_only_energy": energy_score(hits.errors, baseline),
+    }

@@ -1,0 +1,23 @@
+"""Running a detector's network once over labelled frames, so that every method can use it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from udet_ros.arrays import Image
+from udet_ros.io.images import read_image
+from udet_ros.io.labelled import LabelledFrame
+from udet_ros.runtime.detector import Detector
+from udet_ros.runtime.observer import Evidence
+
+Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
+"""Passes frames through, and may show how many have gone, under a title."""
+
+
+def observe_all(
+    detector: Detector,
+    frames: Sequence[LabelledFrame],
+    progress: Progress,
+    title: str,
+    change: Callable[[Image], Image] = lambda image: image,
+) -> list[Evidence]:
+    """Return what the network sees in each frame, after `change` has been applied to it."""
+    return [detector.observer(change(read_image(frame.image))) for frame in progress(frames, title)]

@@ -1,0 +1,75 @@
+"""How near positions in metres are to the labels', on the ground plane."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from udet_ros.arrays import Floats
+from udet_ros.camera import Frame
+from udet_ros.drawing.style import ELLIPSE_90
+from udet_ros.evaluation.average_precision import DIFFICULTIES
+from udet_ros.evaluation.matching import UNMATCHED, match
+from udet_ros.evaluation.samples import BOX_SCORE
+from udet_ros.io.kitti_calibration import camera_offset
+from udet_ros.io.labelled import LabelledFrame
+from udet_ros.pipeline import Pipeline
+from udet_ros.runtime.detector import Detector
+from udet_ros.runtime.observer import Evidence
+
+INSIDE_90 = ELLIPSE_90**2
+_NEAR_M = 20
+_NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
+
+
+class Ranged(NamedTuple):
+    """N true positives, on x and z of the optical frame, in metres."""
+
+    centres: Floats
+    covariances: Floats
+    truths: Floats
+
+
+def locate_hits(
+    detector: Detector,
+    frames: Sequence[LabelledFrame],
+    seen: Sequence[Evidence],
+    *,
+    grounded: bool = True,
+) -> Ranged:
+    """Locate the true positives that are at most moderately hard and have a labelled cuboid."""
+    pipeline = Pipeline(detector.tuned(min_score=BOX_SCORE), track=False)
+    parts = [Ranged(np.empty((0, 2)), np.empty((0, 2, 2)), np.empty((0, 2)))]
+    for frame, evidence in zip(frames, seen, strict=True):
+        if frame.camera is None:
+            continue
+        view = Frame(_NO_PIXELS, camera=frame.camera, mount=frame.mount if grounded else None)
+        scene, labels = pipeline.interpret(view, pipeline.detector.conclude(evidence)), frame.objects
+        matched = match(scene.result.detections, scene.result.classes, labels).labels
+        usable = np.append(DIFFICULTIES["moderate"].admits(labels) & labels.placed, False)
+        rows = scene.positions.valid & (matched != UNMATCHED) & usable[matched]
+        truths = labels.cuboids[matched[rows], 3:6] + camera_offset(frame.camera)
+        centres, covariances = scene.positions.centres[rows], scene.positions.covariances[rows]
+        parts.append(Ranged(centres[:, ::2], covariances[:, ::2, ::2], truths[:, ::2]))
+    return Ranged(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def range_figures(ranged: Ranged) -> dict[str, dict[str, float]]:
+    """Return the median range error and the 90% ellipse's coverage, as shares, near and far."""
+    errors, ranges = ranged.centres - ranged.truths, np.linalg.norm(ranged.truths, axis=1)
+    distances = np.einsum("ni,nij,nj->n", errors, np.linalg.inv(ranged.covariances), errors)
+    shares = np.abs(np.linalg.norm(ranged.centres, axis=1) / ranges - 1)
+    groups = {
+        "all": ranges > 0,
+        f"under {_NEAR_M} m": ranges < _NEAR_M,
+        f"from {_NEAR_M} m": ranges >= _NEAR_M,
+    }
+    return {
+        name: {
+            "count": int(rows.sum()),
+            "range_error": float(np.median(shares[rows])),
+            "coverage_90": float(np.mean(distances[rows] <= INSIDE_90)),
+        }
+        for name, rows in groups.items()
+        if rows.any()
+    }

@@ -1,0 +1,112 @@
+"""Every figure of one run of a detector over labelled frames."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from udet_ros.boxes import areas
+from udet_ros.detections import Result
+from udet_ros.evaluation.average_precision import (
+    BENCHMARK_CLASSES,
+    DIFFICULTIES,
+    Tally,
+    ap_table,
+    average_precision,
+    tally,
+)
+from udet_ros.evaluation.box_figures import box_figures, mean
+from udet_ros.evaluation.matching import as_objects
+from udet_ros.evaluation.samples import BOX_SCORE, judge
+from udet_ros.evaluation.score_figures import PAPER_LOSS, confident, cut_losing, paper_row
+from udet_ros.io.labelled import LabelledFrame
+
+LOWEST_CUT = 0.05
+"""The default score cut is judged by how much it keeps of the recall that this one reaches."""
+_OCCLUSIONS = ("visible", "partly hidden", "largely hidden")
+
+Table = dict[str, dict[str, float]]
+
+
+class Run:
+    """The results, with no score cut, of one method on some frames."""
+
+    def __init__(self, frames: Sequence[LabelledFrame], results: Sequence[Result]) -> None:
+        self.frames, self.results, self.classes = frames, results, results[0].classes
+        self.samples = judge(frames, [result.detections for result in results], self.classes)
+        self._pairs = [
+            (frame.objects, as_objects(result.detections, self.classes))
+            for frame, result in zip(frames, results, strict=True)
+        ]
+        self._labels = {
+            name: sum(int(frame.objects.named([name]).sum()) for frame in frames)
+            for name in self.classes
+        }
+
+    @cached_property
+    def tallies(self) -> dict[str, list[Tally]]:
+        """By frame, at moderate difficulty: for KITTI's three classes, or for a user's own."""
+        names = BENCHMARK_CLASSES if set(BENCHMARK_CLASSES) <= set(self.classes) else self.classes
+        return {
+            name: [tally(*pair, name, DIFFICULTIES["moderate"]) for pair in self._pairs]
+            for name in names
+        }
+
+    def mean_ap(self) -> float:
+        """Return the mean over those of the classes that have labels."""
+        values = np.array([average_precision(parts) for parts in self.tallies.values()])
+        return mean(values[np.isfinite(values)])
+
+    def ap(self) -> dict[str, Table]:
+        """Return AP by class and difficulty."""
+        return ap_table(self._pairs, self.classes)
+
+    def boxes(self) -> Table:
+        """Return the box figures overall and by class, third of size, and occlusion."""
+        hits = self.samples.hits
+        thirds = np.argsort(np.argsort(areas(hits.boxes))) * 3 // max(len(hits), 1)
+        groups = {"all": hits.correct}
+        groups |= {name: hits.class_ids == number for number, name in enumerate(self.classes)}
+        groups |= {name: thirds == n for n, name in enumerate(("small", "medium", "large"))}
+        groups |= {name: hits.occlusions == level for level, name in enumerate(_OCCLUSIONS)}
+        return {name: box_figures(hits[rows]) for name, rows in groups.items() if rows.any()}
+
+    def at_cut(self, min_score: float) -> Table:
+        """Return precision and recall at a score cut, over labels of every difficulty."""
+        samples, table = self.samples, {}
+        groups = {"all": (samples, sum(self._labels.values()))} | {
+            name: (samples[samples.class_ids == number], self._labels[name])
+            for number, name in enumerate(self.classes)
+        }
+        for name, (rows, labels) in groups.items():
+            kept = rows.correct[rows.scores >= min_score]
+            reachable = rows.scores[rows.correct & (rows.scores >= LOWEST_CUT)]
+            table[name] = {
+                "labels": labels,
+                "precision": mean(kept.astype(float)),
+                "recall": int(kept.sum()) / labels if labels else np.nan,
+                "recall_kept": mean((reachable >= min_score).astype(float)),
+                "false_per_frame": int((~kept).sum()) / len(self.frames),
+            }
+        return table
+
+    def paper_tables(self) -> Table:
+        """Return the paper's Tables I and II, at the class variance that loses 1.5% of truths."""
+        sure = confident(self.samples)
+        cut = -cut_losing(-sure.class_variances, sure.correct, PAPER_LOSS)
+        rows = {name: sure[sure.class_ids == number] for number, name in enumerate(self.classes)}
+        return {name: paper_row(part, cut) for name, part in (rows | {"all": sure}).items()}
+
+    def condition(self) -> dict[str, Any]:
+        """Return the few figures by which clean and corrupted runs are compared."""
+        boxes = box_figures(self.samples.hits)
+        states = np.array([result.state for result in self.results])
+        return {
+            "mean_ap": self.mean_ap(),
+            "recall": self.at_cut(BOX_SCORE)["all"]["recall"],
+            "coverage_90": boxes["coverage_90"],
+            **{name: boxes[name] for name in ("nll", "size_only_nll", "energy", "size_only_energy")},
+            "degraded": float(np.mean(states == "degraded")),
+            "blind": float(np.mean(states == "blind")),
+        }

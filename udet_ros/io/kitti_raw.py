@@ -1,0 +1,99 @@
+"""KITTI's raw drives: images, their stamps, and the calibration in the date's folder."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from udet_ros.camera import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Frame, Mount, Transform
+from udet_ros.errors import UdetError
+from udet_ros.files import numbered_lines
+from udet_ros.io.images import list_images
+from udet_ros.io.kitti_calibration import CalibrationFile, camera_offset
+from udet_ros.io.source import Losses, Source, image_frames
+
+_log = logging.getLogger(__name__)
+
+CAMERA_HEIGHT_M = 1.65
+CAMERA_NAMES = ("camera_gray_left", "camera_gray_right", "camera_color_left", "camera_color_right")
+"""By KITTI's camera number. They name frames and topics, as in kitti2bag."""
+
+ON_THE_GROUND = Transform(FOOTPRINT_FRAME, "base_link", np.eye(4))
+"""In kitti2bag's tree, `base_link` is on the road below the rear axle."""
+
+_IMU_IN_BASE_M = (-1.405, 0.32, 0.93)
+
+
+def is_drive(path: Path) -> bool:
+    """Tell whether a folder has a raw drive's layout."""
+    return any(path.glob("image_0[0-3]/data"))
+
+
+class Drive:
+    """One synced and rectified drive."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._date = path, path.resolve().parent
+        self.cameras = [n for n in range(4) if (path / f"image_0{n}" / "data").is_dir()]
+        if not self.cameras:
+            raise UdetError(f"{path} is not a KITTI raw drive: it has no image_02/data")
+        optics = self._date / "calib_cam_to_cam.txt"
+        self._calibration = CalibrationFile(optics) if optics.exists() else None
+        if not self._calibration:
+            _log.warning("%s is missing, so there will be no positions in metres", optics)
+        self.transforms = self._transforms(self._calibration) if self._calibration else []
+
+    def source(self, number: int | None = None) -> Source:
+        """Open one camera. The default is the left colour one, or else the first."""
+        if number is None:
+            number = 2 if 2 in self.cameras else self.cameras[0]
+        folder, frame_id = self._path / f"image_0{number}", CAMERA_NAMES[number]
+        images, times = list_images(folder / "data"), _read_stamps(folder / "timestamps.txt")
+        if not images:
+            raise UdetError(f"{folder / 'data'} holds no images")
+        for name, image in images.items():
+            if not (name.isdecimal() and int(name) < len(times)):
+                raise UdetError(f"{folder / 'timestamps.txt'} has no line for {image.name}")
+        stamps, losses = [times[int(name)] for name in images], Losses()
+        camera = self._calibration.camera(number) if self._calibration else None
+        mount = Mount.find(self.transforms, frame_id)
+
+        def frames() -> Iterator[Frame]:
+            for frame in image_frames(images.values(), stamps, losses):
+                yield replace(frame, frame_id=frame_id, camera=camera, mount=mount)
+
+        return Source(frames, len(images), losses, self.transforms)
+
+    def _transforms(self, calibration: CalibrationFile) -> list[Transform]:
+        """Link each camera to `base_link`: through the lidar and the IMU, if they are calibrated."""
+        links, reference = [ON_THE_GROUND], np.eye(4)
+        files = [self._date / f"calib_{pair}.txt" for pair in ("imu_to_velo", "velo_to_cam")]
+        if all(file.exists() for file in files):
+            imu_to_lidar, lidar_to_camera = (CalibrationFile(file).pose() for file in files)
+            imu, rectifying = np.eye(4), np.eye(4)
+            imu[:3, 3], rectifying[:3, :3] = _IMU_IN_BASE_M, calibration.matrix("R_rect_00", 3, 3)
+            links.append(Transform("base_link", "imu_link", imu))
+            links.append(Transform("imu_link", "velo_link", np.linalg.inv(imu_to_lidar)))
+            parent = "imu_link"
+            reference = np.linalg.inv(rectifying @ lidar_to_camera @ imu_to_lidar).astype(float)
+        else:
+            parent, reference[:3, :3], reference[2, 3] = "base_link", LEVEL_TO_OPTICAL.T, CAMERA_HEIGHT_M
+        for number in self.cameras:
+            shift = np.eye(4)
+            shift[:3, 3] = -camera_offset(calibration.camera(number))
+            links.append(Transform(parent, CAMERA_NAMES[number], reference @ shift))
+        return links
+
+
+def _read_stamps(path: Path) -> list[int]:
+    """Return nanoseconds since 1970. The file names no time zone, so it is taken as UTC."""
+    stamps = []
+    for place, line in numbered_lines(path):
+        try:
+            date, time = line.replace("T", " ").split()
+            stamps.append(int(np.datetime64(f"{date}T{time}", "ns").astype(np.int64)))
+        except ValueError as error:
+            raise UdetError(f"{place}: {line!r} is not like 2011-09-26 13:02:25.961") from error
+    return stamps

@@ -1,0 +1,60 @@
+"""A stream of frames from storage."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from udet_ros.camera import Frame, Transform
+from udet_ros.errors import UdetError
+from udet_ros.io.images import read_image
+
+_log = logging.getLogger(__name__)
+
+DEFAULT_FPS = 10.0
+FIRST_STAMP = 10**9
+"""For frames that have no stamp of their own. To tf2, a stamp of zero means `the latest`."""
+
+
+class Losses:
+    """What could not be read. Reading goes on, and the command fails at its end."""
+
+    def __init__(self) -> None:
+        self._causes: dict[str, None] = {}
+
+    def add(self, cause: object) -> None:
+        """Log a loss, once."""
+        if str(cause) not in self._causes:
+            self._causes[str(cause)] = None
+            _log.warning("%s", cause)
+
+    def check(self) -> None:
+        """Raise if anything was lost."""
+        if self._causes:
+            more = f" (and {len(self._causes) - 1} more)" if len(self._causes) > 1 else ""
+            raise UdetError(f"part of the source was not read: {next(iter(self._causes))}{more}")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One camera's frames."""
+
+    frames: Callable[[], Iterator[Frame]]
+    """Each call starts again at the first frame."""
+    count: int
+    """How many frames the source declares."""
+    losses: Losses
+    transforms: Sequence[Transform] = field(default=())
+    timed: bool = True
+    """False for pictures that may be unrelated, whose stamps are made up."""
+
+
+def image_frames(
+    paths: Iterable[Path], stamps: Iterable[int], losses: Losses
+) -> Iterator[Frame]:
+    """Read image files, with their stamps in nanoseconds."""
+    for path, stamp in zip(paths, stamps, strict=True):
+        try:
+            yield Frame(read_image(path), stamp, name=path.stem)
+        except UdetError as error:
+            losses.add(error)

@@ -1,0 +1,61 @@
+"""Any source of frames, by its path."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from udet_ros.camera import Frame
+from udet_ros.errors import UdetError
+from udet_ros.io.camera_files import camera_lookup
+from udet_ros.io.images import is_image, list_images
+from udet_ros.io.kitti_raw import Drive, is_drive
+from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Losses, Source, image_frames
+from udet_ros.io.video import open_video
+
+_BAG_SUFFIXES = (".bag", ".active", ".mcap", ".db3")
+
+
+def open_source(
+    path: Path, *, topic: str | None = None, fps: float | None = None, calib: Path | None = None
+) -> Source:
+    """Open an image, a folder of images, a video, a KITTI raw drive, or a ROS 1 or ROS 2 bag.
+
+    Args:
+        path: The file or folder.
+        topic: A bag's image topic, if it has several.
+        fps: The frame rate of a folder. Without it, the images are taken as unrelated.
+        calib: A calibration that replaces the source's own; see `camera_lookup`.
+    """
+    source = _open(path, topic, fps)
+    if calib is None:
+        return source
+    camera_of = camera_lookup(calib)
+
+    def frames() -> Iterator[Frame]:
+        return (replace(frame, camera=camera_of(frame.name)) for frame in source.frames())
+
+    return replace(source, frames=frames)
+
+
+def _open(path: Path, topic: str | None, fps: float | None) -> Source:
+    if not path.exists():
+        raise UdetError(f"{path} does not exist")
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    if any(file.suffix in _BAG_SUFFIXES or file.name == "metadata.yaml" for file in files):
+        from udet_ros.io.bag_source import open_bag
+
+        return open_bag(path, topic)
+    if topic:
+        raise UdetError(f"a topic was given, but {path} is not a bag")
+    if is_drive(path):
+        return Drive(path).source()
+    if path.is_file() and not is_image(path):
+        return open_video(path)
+    images = list(list_images(path).values()) if path.is_dir() else files
+    if not images:
+        drives = ", ".join(sorted(file.name for file in files if is_drive(file)))
+        hint = f"; name one of its drives: {drives}" if drives else ""
+        raise UdetError(f"{path} holds no images, and is not a KITTI raw drive or a bag{hint}")
+    stamps = [FIRST_STAMP + round(n * 1e9 / (fps or DEFAULT_FPS)) for n in range(len(images))]
+    losses = Losses()
+    return Source(lambda: image_frames(images, stamps, losses), len(images), losses, timed=bool(fps))
