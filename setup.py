@@ -11,7 +11,9 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["udet_ros*"]),
-    package_data={"udet_ros": ["py.typed", "model/*.safetensors", "messages/*.yaml"]},
+    package_data={
+        "udet_ros": ["py.typed", "model/*.safetensors", "messages/*.yaml", "evaluation/*.html"]
+    },
     data_files=[
         (f"share/udet_ros/{folder}", [str(path) for path in Path(folder).glob("*.*")])
         for folder in ("config", "config/recipes", "launch", "msg")
@@ -36,14 +38,17 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "train": ["jinja2>=3.1", "matplotlib>=3.8"],
+        "train": ["jinja2>=3.1", "matplotlib>=3.8", "tensorboard>=2.16"],
+        "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.3"],
         "test": [
-            "udet_ros[train]",
+            "udet_ros[export,train]",
             "import-linter>=2.1",
             "mypy>=1.15",
+            "psutil>=5.9",
             "pytest>=8,<9",
             "ruff>=0.11",
             "scipy-stubs",
+            "types-psutil",
             "types-PyYAML",
             "types-tqdm",
         ],

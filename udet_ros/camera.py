@@ -179,7 +179,7 @@ class Mount:
     def levelling(self) -> Floats:
         """3 x 3: takes the optical frame to that of a level camera with the same heading."""
         down = np.array(self.down)
-        forward = np.array([0, 0, 1]) - down[2] * down
+        forward = np.array([0.0, 0, 1]) - down[2] * down
         forward /= np.linalg.norm(forward)
         return np.array([np.cross(down, forward), down, forward])
 

@@ -1,6 +1,7 @@
 """Reading users' text files, and writing files that are whole or absent."""
 
 import math
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -64,10 +65,18 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Give a scratch path for a file or folder, which becomes `path` if the block succeeds."""
+def staged(path: Path, *, folder: bool = False) -> Iterator[Path]:
+    """Give a scratch path which becomes `path` if the block succeeds. A `folder` is made first."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        scratch = Path(folder) / path.name
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as parent:
+        scratch = Path(parent) / path.name
+        if folder:
+            scratch.mkdir()
         yield scratch
-        scratch.replace(path)
+        if scratch.is_dir() and path.is_dir():  # An empty folder may be someone's working folder.
+            refuse_existing(path)
+            for entry in scratch.iterdir():
+                shutil.move(entry, path)
+        else:
+            scratch.replace(path)

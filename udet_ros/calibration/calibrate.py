@@ -19,7 +19,7 @@ from udet_ros.io.labelled import LabelledFrame, Split
 from udet_ros.model.file import Model
 from udet_ros.model.network import Network
 from udet_ros.model.priors import RangeCalibration
-from udet_ros.model.quantising import measure_ranges
+from udet_ros.model.quantising import measure_inputs
 from udet_ros.runtime.detector import Detector
 from udet_ros.runtime.observer import Evidence
 from udet_ros.runtime.scaling import Scaling
@@ -52,12 +52,17 @@ def calibrate(
         )
     model, seen = _try_int8(model, frames, settings, progress)
     priors = fit_size_priors([frame.objects for frame in frames], model.classes)
-    priors |= fit_size_priors(size_labels, model.classes) if size_labels else model.header.size_priors
+    priors |= (
+        fit_size_priors(size_labels, model.classes) if size_labels else model.header.size_priors
+    )
     record = {"calibration_frames": len(frames), "calibration_drives": split.drives}
     model = model.updated(
-        calibrations={name: fit_method(name, frames, seen, model.classes) for name in model.methods},
+        calibrations={
+            name: fit_method(name, frames, seen, model.classes) for name in model.methods
+        },
         familiarity=fit_familiarity(
-            np.array([evidence.scene for evidence in seen], float), [frame.drive for frame in frames]
+            np.array([evidence.scene for evidence in seen], float),
+            [frame.drive for frame in frames],
         ),
         size_priors=priors,
         provenance=model.header.provenance | record,
@@ -86,11 +91,11 @@ def _try_int8(
         seen = observe_all(detector, frames, progress, str(detector.observer.engine))
         return seen, Run(frames, [detector.conclude(evidence) for evidence in seen]).mean_ap()
 
-    plain = model.updated(int8_ranges={}, calibrations={})
+    plain = model.updated(int8={}, calibrations={})
     seen, reference = run(plain, settings)
     on_cpu = settings.model_copy(update={"device": "cpu"})
     sample = frames[:: max(len(frames) // _RANGE_FRAMES, 1)]
-    rounded = plain.updated(int8_ranges=measure_ranges(Network.of(plain), map(canvas, sample)))
+    rounded = plain.updated(int8=measure_inputs(Network.of(plain), map(canvas, sample)))
     if Detector(rounded, on_cpu).observer.engine.precision != "int8":
         return plain, seen
     rounded_seen, score = run(rounded, on_cpu)

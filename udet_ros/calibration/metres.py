@@ -19,7 +19,9 @@ def fit_size_priors(labels: Sequence[Objects], classes: Sequence[str]) -> dict[s
     """Return the prior of each class that has enough labelled cuboids."""
     priors = {}
     for name in classes:
-        cuboids = np.concatenate([part.cuboids[part.named([name]) & part.placed] for part in labels])
+        cuboids = np.concatenate(
+            [part.cuboids[part.named([name]) & part.placed] for part in labels]
+        )
         if len(cuboids) >= _MIN_LABELS:
             height, width, length = cuboids[:, :3].T
             cos, sin = np.abs(np.cos(cuboids[:, 6])), np.abs(np.sin(cuboids[:, 6]))

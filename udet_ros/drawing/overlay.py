@@ -27,9 +27,7 @@ def draw_overlay(image: Image, result: Result) -> Image:
     scale = max(image.shape[0] / 540, 1)
     found = result.detections
     margins = EDGE_90 * found.edge_deviations * _OUTWARD
-    rows = zip(
-        result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True
-    )
+    rows = zip(result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True)
     for label, score, class_id, box, margin in reversed(list(rows)):
         colour = class_colour(class_id)
         left, top, right, bottom = np.rint(box + margin).clip(0).astype(int)

@@ -40,5 +40,7 @@ def write(
     (width, height), descent = cv2.getTextSize(text, _FONT, size, thickness)
     left = max(min(corner[0], image.shape[1] - width - 2), 0)
     bottom = max(corner[1], height + descent + 2)
-    cv2.rectangle(image, (left, bottom - height - descent - 2), (left + width + 2, bottom), paper, -1)
+    cv2.rectangle(
+        image, (left, bottom - height - descent - 2), (left + width + 2, bottom), paper, -1
+    )
     cv2.putText(image, text, (left + 1, bottom - descent), _FONT, size, ink, thickness, cv2.LINE_AA)

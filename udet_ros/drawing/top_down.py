@@ -40,7 +40,9 @@ def draw_top_down(
     for metres in range(_RING_M, round(SHAPE[1] * CELL_M), _RING_M):
         cv2.circle(picture, camera, round(metres * per_metre), _LINES, 1, cv2.LINE_AA)
         if metres % (2 * _RING_M) == 0:
-            write(picture, f"{metres} m", (0, pixel(np.array([metres, 0]))[1]), scale, WHITE, _UNKNOWN)
+            write(
+                picture, f"{metres} m", (0, pixel(np.array([metres, 0]))[1]), scale, WHITE, _UNKNOWN
+            )
     for centre, velocity, class_id, halves, angle in zip(
         footprints.centres, velocities, class_ids, *ellipses(footprints.covariances), strict=True
     ):

@@ -44,7 +44,10 @@ def locate_hits(
         if frame.camera is None:
             continue
         view = Frame(_NO_PIXELS, camera=frame.camera, mount=frame.mount if grounded else None)
-        scene, labels = pipeline.interpret(view, pipeline.detector.conclude(evidence)), frame.objects
+        scene, labels = (
+            pipeline.interpret(view, pipeline.detector.conclude(evidence)),
+            frame.objects,
+        )
         matched = match(scene.result.detections, scene.result.classes, labels).labels
         usable = np.append(DIFFICULTIES["moderate"].admits(labels) & labels.placed, False)
         rows = scene.positions.valid & (matched != UNMATCHED) & usable[matched]

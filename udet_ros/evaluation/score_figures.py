@@ -45,7 +45,10 @@ def calibration_error(samples: Samples) -> float:
 
 def paper_row(samples: Samples, cut: float) -> dict[str, float]:
     """Return a class's entries of the paper's Tables I and II, for a cut on class variance."""
-    true, false = samples.class_variances[samples.correct], samples.class_variances[~samples.correct]
+    true, false = (
+        samples.class_variances[samples.correct],
+        samples.class_variances[~samples.correct],
+    )
     return {
         "false_before": len(false),
         "false_after": int((false <= cut).sum()),

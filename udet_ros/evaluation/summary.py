@@ -106,7 +106,9 @@ class Run:
             "mean_ap": self.mean_ap(),
             "recall": self.at_cut(BOX_SCORE)["all"]["recall"],
             "coverage_90": boxes["coverage_90"],
-            **{name: boxes[name] for name in ("nll", "size_only_nll", "energy", "size_only_energy")},
+            **{
+                name: boxes[name] for name in ("nll", "size_only_nll", "energy", "size_only_energy")
+            },
             "degraded": float(np.mean(states == "degraded")),
             "blind": float(np.mean(states == "blind")),
         }

@@ -60,7 +60,10 @@ def create_bag(path: Path, storage: Storage = "mcap") -> Iterator[BagWriter]:
     version: Literal[8, 9] = 9 if storage == "mcap" else 8
     plugin = StoragePlugin[storage.upper()]
     try:
-        with staged(path) as scratch, Writer(scratch, version=version, storage_plugin=plugin) as bag:
+        with (
+            staged(path) as scratch,
+            Writer(scratch, version=version, storage_plugin=plugin) as bag,
+        ):
             yield BagWriter(bag)
     except apsw.Error as error:
         raise UdetError(f"cannot write {path}: {error}") from error

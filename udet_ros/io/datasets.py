@@ -6,7 +6,7 @@ from pathlib import Path
 from udet_ros.errors import UdetError
 from udet_ros.io.coco import read_coco
 from udet_ros.io.kitti_objects import find, read_kitti
-from udet_ros.io.labelled import Split
+from udet_ros.io.labelled import NoSuchSplitError, Split
 from udet_ros.io.yolo import read_yolo
 
 _YAML = (".yaml", ".yml")
@@ -22,7 +22,7 @@ def read_split(path: Path, split: str) -> Split:
         file = _label_file(path, split) if path.is_dir() else path
         found = read_yolo(file, split) if file.suffix.lower() in _YAML else read_coco(file)
     if not found.frames:
-        raise UdetError(f"the split {split} of {path} has no frames")
+        raise NoSuchSplitError(f"the split {split} of {path} has no frames")
     return found
 
 
@@ -45,7 +45,7 @@ def _label_file(folder: Path, split: str) -> Path:
         and not file.name.startswith(("captions_", "person_keypoints_"))
     ]
     if len(files) != 1:
-        raise UdetError(
+        raise (UdetError if files else NoSuchSplitError)(
             f"{folder} must hold KITTI's training/image_2, one YOLO .yaml, or one COCO .json with "
             f"{split!r} in its name; found {', '.join(map(str, sorted(files))) or 'none'}"
         )

@@ -46,7 +46,9 @@ class CalibrationFile:
 
     def pose(self) -> Floats:
         """Return R and T as a 4 x 4 matrix."""
-        return np.vstack([np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]), np.eye(4)[3]])
+        return np.vstack(
+            [np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]), np.eye(4)[3]]
+        )
 
 
 def camera_offset(camera: Camera) -> Floats:

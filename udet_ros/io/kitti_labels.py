@@ -58,6 +58,13 @@ class Objects:
         return np.isin(self.names, [name.lower() for name in names])
 
 
+def label_files(folder: Path) -> list[Path]:
+    """Return a folder's label or result files."""
+    if not (files := sorted(folder.glob("[!.]*.txt"))):
+        raise UdetError(f"there are no .txt files in {folder}")
+    return files
+
+
 def read_objects(path: Path, *, scored: bool = False) -> Objects:
     """Read a label file or, if `scored`, a result file, whose lines end with a score."""
     names, rows = [], []
@@ -75,7 +82,9 @@ def read_objects(path: Path, *, scored: bool = False) -> Objects:
         names.append(name.lower())
         rows.append([*row[3:7], *row[:2], *row[7:14], row[-1] if scored else math.nan])
     table = np.array(rows, dtype=float).reshape(-1, 14)
-    return Objects(np.array(names, dtype=str), table[:, :4], *table.T[4:6], table[:, 6:13], table[:, 13])
+    return Objects(
+        np.array(names, dtype=str), table[:, :4], *table.T[4:6], table[:, 6:13], table[:, 13]
+    )
 
 
 def result_line(name: str, box: Floats, score: float) -> str:

@@ -11,7 +11,7 @@ from udet_ros.io.images import list_images
 from udet_ros.io.kitti_calibration import CalibrationFile
 from udet_ros.io.kitti_labels import read_objects
 from udet_ros.io.kitti_raw import CAMERA_HEIGHT_M
-from udet_ros.io.labelled import LabelledFrame, Split
+from udet_ros.io.labelled import LabelledFrame, NoSuchSplitError, Split
 from udet_ros.model.architecture import KITTI_CLASSES
 
 _SPLIT_BY_TENTH = ("train",) * 7 + ("calib", "val", "val")
@@ -55,7 +55,7 @@ def _listed(
     if any(root.glob("ImageSets/*.txt")):
         listing = root / "ImageSets" / f"{split}.txt"
         if not listing.is_file():
-            raise UdetError(f"there is no split {split}: {listing} is missing")
+            raise NoSuchSplitError(f"there is no split {split}: {listing} is missing")
         return list(numbered_lines(listing))
     if not drives:
         raise UdetError(

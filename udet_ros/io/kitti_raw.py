@@ -79,7 +79,11 @@ class Drive:
             parent = "imu_link"
             reference = np.linalg.inv(rectifying @ lidar_to_camera @ imu_to_lidar).astype(float)
         else:
-            parent, reference[:3, :3], reference[2, 3] = "base_link", LEVEL_TO_OPTICAL.T, CAMERA_HEIGHT_M
+            parent, reference[:3, :3], reference[2, 3] = (
+                "base_link",
+                LEVEL_TO_OPTICAL.T,
+                CAMERA_HEIGHT_M,
+            )
         for number in self.cameras:
             shift = np.eye(4)
             shift[:3, 3] = -camera_offset(calibration.camera(number))

@@ -6,7 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from udet_ros.camera import Camera, Mount
+from udet_ros.errors import UdetError
 from udet_ros.io.kitti_labels import Objects
+
+
+class NoSuchSplitError(UdetError):
+    """The data set does not define the split that was asked for."""
 
 
 @dataclass(frozen=True)

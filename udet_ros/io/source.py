@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class Losses:
         """Raise if anything was lost."""
         if self._causes:
             more = f" (and {len(self._causes) - 1} more)" if len(self._causes) > 1 else ""
-            raise UdetError(f"part of the source was not read: {next(iter(self._causes))}{more}")
+            raise UdetError(f"the output is incomplete: {next(iter(self._causes))}{more}")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,16 @@ class Source:
     """False for pictures that may be unrelated, whose stamps are made up."""
 
 
-def image_frames(
-    paths: Iterable[Path], stamps: Iterable[int], losses: Losses
-) -> Iterator[Frame]:
+def read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Read each frame on another thread, while the one before it is in use."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = reader.submit(next, frames, None)
+            yield frame
+
+
+def image_frames(paths: Iterable[Path], stamps: Iterable[int], losses: Losses) -> Iterator[Frame]:
     """Read image files, with their stamps in nanoseconds."""
     for path, stamp in zip(paths, stamps, strict=True):
         try:

@@ -58,4 +58,6 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
         raise UdetError(f"{path} holds no images, and is not a KITTI raw drive or a bag{hint}")
     stamps = [FIRST_STAMP + round(n * 1e9 / (fps or DEFAULT_FPS)) for n in range(len(images))]
     losses = Losses()
-    return Source(lambda: image_frames(images, stamps, losses), len(images), losses, timed=bool(fps))
+    return Source(
+        lambda: image_frames(images, stamps, losses), len(images), losses, timed=bool(fps)
+    )

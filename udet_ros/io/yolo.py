@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import yaml
 from pydantic import ConfigDict
 
-from udet_ros.arrays import Floats
+from udet_ros.arrays import Image
+from udet_ros.detections import Detections
 from udet_ros.errors import UdetError
 from udet_ros.files import numbered_lines, read_numbers, read_yaml
-from udet_ros.io.images import is_image, natural_order, read_image
+from udet_ros.io.images import is_image, natural_order, read_image, write_image
 from udet_ros.io.kitti_labels import Objects
-from udet_ros.io.labelled import LabelledFrame, Split
+from udet_ros.io.labelled import LabelledFrame, NoSuchSplitError, Split
 from udet_ros.schema import Schema
 
 _MAX_SHARE = 1.01
@@ -28,7 +30,7 @@ def read_yolo(manifest: Path, split: str) -> Split:
     """Read a split that the manifest gives as folders of images or as lists of them."""
     values = read_yaml(manifest)
     if not values.get(split):
-        raise UdetError(f"there is no split {split}: {manifest} has no `{split}:` line")
+        raise NoSuchSplitError(f"there is no split {split}: {manifest} has no `{split}:` line")
     fields = _Manifest.checked(values | {"sources": values[split]}, manifest)
     names = fields.names if isinstance(fields.names, dict) else dict(enumerate(fields.names))
     root = manifest.parent / fields.path
@@ -47,15 +49,21 @@ def read_yolo(manifest: Path, split: str) -> Split:
     return Split(frames, tuple(dict.fromkeys(names.values())))
 
 
-def label_lines(class_ids: Sequence[int], boxes: Floats, size: tuple[int, int]) -> str:
-    """Format N x 4 corners, in an image of this width and height, as a label file."""
-    low, high = boxes[:, :2] / size, boxes[:, 2:] / size
-    return "".join(
-        f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
-        for class_id, (x, y), (width, height) in zip(
-            class_ids, (low + high) / 2, high - low, strict=True
-        )
-    )
+def write_manifest(folder: Path, classes: Sequence[str]) -> None:
+    """Start a data set whose one split is `train`. Tools read the names from either file."""
+    for part in ("images", "labels"):
+        (folder / part / "train").mkdir(parents=True)
+    fields = {"train": "images/train", "names": dict(enumerate(classes))}
+    (folder / "data.yaml").write_text(yaml.safe_dump(fields))
+    (folder / "classes.txt").write_text("\n".join(classes) + "\n", encoding="utf-8")
+
+
+def write_example(folder: Path, name: str, image: Image, detections: Detections) -> None:
+    """Add an image to such a data set, with detections as its labels."""
+    write_image(folder / "images" / "train" / f"{name}.png", image)
+    low, high = np.hsplit(detections.boxes / (image.shape[1::-1] * 2), 2)
+    rows = np.column_stack([detections.class_ids, (low + high) / 2, high - low])
+    np.savetxt(folder / "labels" / "train" / f"{name}.txt", rows, ["%d", *["%.6f"] * 4])
 
 
 def _objects(image: Path, names: dict[int, str]) -> Objects:

@@ -80,7 +80,9 @@ def detections_3d(types: Types, header: Any, scene: Scene) -> Any | None:
     if scene.result.state == "blind" or scene.unlocated:
         return None
     detections = []
-    for fields, size in zip(_shared_fields(types, header, scene), scene.positions.sizes, strict=True):
+    for fields, size in zip(
+        _shared_fields(types, header, scene), scene.positions.sizes, strict=True
+    ):
         centre = fields["results"][0].pose.pose
         box = types("vision_msgs/BoundingBox3D", center=centre, size=xyz(types, "Vector3", size))
         detections.append(types("vision_msgs/Detection3D", bbox=box, **fields))
@@ -115,5 +117,7 @@ def _shared_fields(types: Types, header: Any, scene: Scene) -> list[dict[str, An
                 covariance=covariances[i].ravel(),
             ),
         )
-        shared.append({"header": header, "results": [hypothesis], "id": str(scene.tracks.ids[i] or "")})
+        shared.append(
+            {"header": header, "results": [hypothesis], "id": str(scene.tracks.ids[i] or "")}
+        )
     return shared

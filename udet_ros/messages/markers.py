@@ -31,7 +31,9 @@ def markers(types: Types, header: Any, scene: Scene) -> Any:
     level, up = quaternion(types, axes), axes[:, 2]
 
     def add(i: int, kind: int, name: str, place: Floats, scale: Any, **fields: Any) -> None:
-        blue, green, red = np.divide(class_colour(scene.result.detections.class_ids[i]), 255).tolist()
+        blue, green, red = np.divide(
+            class_colour(scene.result.detections.class_ids[i]), 255
+        ).tolist()
         position, turn = xyz(types, "Point", place), fields.pop("turn", level)
         marker = types(
             "visualization_msgs/Marker",

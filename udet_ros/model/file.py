@@ -16,7 +16,15 @@ from udet_ros.schema import Schema
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).with_name("default.safetensors")
 
-Ranges = dict[str, tuple[float, float]]
+
+class LayerInput(Schema):
+    """What a convolution receives, as far as rounding it to 8 bits needs to know."""
+
+    signed: bool
+    limit: float
+    """The largest magnitude that is kept."""
+    means: tuple[float, ...]
+    """Of each channel."""
 
 
 class Header(Schema):
@@ -25,8 +33,8 @@ class Header(Schema):
     architecture: Architecture
     calibrations: dict[Method, Calibration] = {}
     """Empty until the model is calibrated."""
-    int8_ranges: Ranges = {}
-    """The least and greatest input of each convolution. Empty if the model must run in float."""
+    int8: dict[str, LayerInput] = {}
+    """By convolution. Empty if the model must run in float."""
     familiarity: Familiarity | None = None
     size_priors: dict[str, SizePrior] = {}
     """By class. A class that has none gets no position."""

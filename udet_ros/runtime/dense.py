@@ -28,13 +28,17 @@ class Dense(nn.Module):
         self._dtype = torch.float16 if precision == "float16" else torch.float32
         self.network = Network.of(model).to(self._dtype)
         if precision == "int8":
-            quantise(self.network, model.header.int8_ranges)
+            quantise(self.network, model.header.int8)
         self.register_buffer("anchors", make_anchors(architecture, height, width))
         self.register_buffer("each_class", torch.eye(classes, classes + 1)[..., None])
         self.eval()
 
     def forward(self, image: Tensor) -> Tensor:
         """Take 1 x H x W x 3 uint8 BGR. Return one float32 vector, so that one copy fetches it."""
+        return torch.cat([part.flatten() for part in self.parts(image).values()])
+
+    def parts(self, image: Tensor) -> dict[str, Tensor]:
+        """Return the outputs in `Packing`'s order. Those of candidates have one column each."""
         features = self.network.features(image.permute(0, 3, 1, 2).to(self._dtype))
         predictions = self.network.predict(features, self.packing.height, self.packing.width)
         logits, logit_noise, offsets, box_noise = (output[0] for output in predictions)
@@ -50,8 +54,12 @@ class Dense(nn.Module):
             predicted = (logits >= logits.amax(dim=0)).float()
             heat = class_moments(logits, variances, predicted)[1]
             grid = paint_all(boxes, heat, *self.packing.grid_shape)
-            parts = [best_boxes, probabilities, box_variances, class_variances, grid]
+            parts = {
+                "probabilities": probabilities,
+                "box_variances": box_variances,
+                "class_variances": class_variances,
+                "heatmap": grid,
+            }
         else:
-            parts = [best_boxes, best_logits.softmax(dim=0)[:-1]]
-        scene = features[0].float().mean(dim=(2, 3))
-        return torch.cat([part.flatten() for part in [*parts, scene]])
+            parts = {"probabilities": best_logits.softmax(dim=0)[:-1]}
+        return {"boxes": best_boxes, **parts, "scene": features[0].float().mean(dim=(0, 2, 3))}

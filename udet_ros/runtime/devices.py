@@ -70,7 +70,7 @@ class Engine:
             return cls("cuda-graph", device, "float16" if reduced else "float32")
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         if name == "openvino" or (name == "auto" and installed and x86):
-            integers = reduced and model.header.int8_ranges
+            integers = reduced and model.header.int8
             return cls("openvino", device, "int8" if integers else "float32", warning)
         return cls("torch", device, "float32", warning)
 

@@ -97,7 +97,9 @@ class Tracker:
             old_places = old_places.predicted(seconds, _AGILITY)
             unseen = (stamp - old.seen) / 1e9
             penalties = _CLASS_COST * (1 - old.classes @ facts.classes.T)
-            rows, found = _pair(old_boxes, detections, penalties + _UNSEEN_COST_PER_S * unseen[:, None])
+            rows, found = _pair(
+                old_boxes, detections, penalties + _UNSEEN_COST_PER_S * unseen[:, None]
+            )
             facts.ids[found] = old.ids[rows]
             measured = detections.boxes[found], detections.box_covariances[found]
             boxes.put(found, old_boxes.take(rows).corrected(*measured))

@@ -27,7 +27,9 @@ def label_scales(frame: LabelledFrame, loss: BoxLoss) -> Floats:
                 f"the box_loss laplace_kl needs training/calib/{frame.name}.txt for the focal "
                 "length; add it, or use laplace_kl_heuristic"
             )
-        scales = frame.camera.projection[0] * _FIXED_NOISE_M / objects.cuboids[:, 5].clip(_NEAREST_M)
+        scales = (
+            frame.camera.projection[0] * _FIXED_NOISE_M / objects.cuboids[:, 5].clip(_NEAREST_M)
+        )
         return np.tile(scales[:, None], 4)
     shares = (
         _BASE_SHARE

@@ -1,11 +1,9 @@
 """The settings of a training run."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, model_validator
 
-from udet_ros.files import read_yaml
 from udet_ros.model.architecture import Architecture
 from udet_ros.schema import Schema
 
@@ -22,7 +20,7 @@ class Recipe(Schema):
         description="Backbone modules that do not learn. The default, everything up to "
         "stride 4, saves a quarter of each step.",
     )
-    steps: int = Field(12_000, ge=1, description="Optimiser steps.")
+    steps: int = Field(13_000, ge=1, description="Optimiser steps.")
     batch_size: int = Field(8, ge=2, description="Mosaics in a step.")
     crop_height: int = Field(288, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
     crop_width: int = Field(448, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
@@ -50,9 +48,3 @@ class Recipe(Schema):
                 f"the box_loss {self.box_loss} needs architecture.variances: {str(needed).lower()}"
             )
         return self
-
-    @classmethod
-    def read(cls, path: Path | None, **overrides: object) -> "Recipe":
-        """Read a YAML file of fields, if there is one. `overrides` replace its values."""
-        values = read_yaml(path) if path else {}
-        return cls.checked(values | overrides, path or "the recipe")

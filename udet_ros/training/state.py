@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from udet_ros.errors import UdetError
+from udet_ros.model.file import Model
 from udet_ros.model.network import Network, as_numpy, as_torch
 from udet_ros.model.tensor_files import read_tensors, write_tensors
 from udet_ros.training.optimisers import make_optimisers
 from udet_ros.training.recipe import Recipe
+from udet_ros.training.transfer import transfer
 
 CHECKPOINT_VERSION = 1
 _AVERAGE_DECAY = 0.999
@@ -22,13 +24,22 @@ class State:
     """A network in training, its running average and its optimisers."""
 
     def __init__(
-        self, recipe: Recipe, frames_digest: str, device: torch.device, checkpoint: Path
+        self,
+        recipe: Recipe,
+        frames_digest: str,
+        device: torch.device,
+        checkpoint: Path,
+        start: Model | None,
     ) -> None:
-        """Start a run, or resume the one in `checkpoint` if that file exists."""
+        """Start a run, from a model if given, or resume the one in `checkpoint` if that file exists."""
         self._recipe, self._frames_digest, self._checkpoint = recipe, frames_digest, checkpoint
         resuming = checkpoint.exists()
         torch.manual_seed(recipe.seed)
-        network = Network(recipe.architecture, pretrained=recipe.pretrained and not resuming)
+        network = Network(
+            recipe.architecture, pretrained=recipe.pretrained and not (resuming or start)
+        )
+        if start:
+            transfer(start, network)
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for name in recipe.frozen:
             try:
@@ -76,7 +87,7 @@ class State:
         header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
         stored = Recipe.checked(header["recipe"], path)
         changes = [name for name, value in self._recipe if value != getattr(stored, name)]
-        changes += ["frames"] * (header["frames"] != self._frames_digest)
+        changes += ["frames or starting model"] * (header["frames"] != self._frames_digest)
         if changes:
             raise UdetError(
                 f"{path} is from a run with other {', '.join(changes)}; "

@@ -39,7 +39,10 @@ class Judge:
     def __init__(self, familiarity: Familiarity | None) -> None:
         self._familiarity = familiarity
         if familiarity:
-            self._mean, self._whitening = np.array(familiarity.mean), np.array(familiarity.whitening)
+            self._mean, self._whitening = (
+                np.array(familiarity.mean),
+                np.array(familiarity.whitening),
+            )
 
     def __call__(self, contrast: float, features: Floats) -> Verdict:
         """Judge an image by its `detail` and its scene features. Trust is 0.5 at the limit."""

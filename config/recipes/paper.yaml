@@ -1,0 +1,15 @@
+# The recipe of Le et al. (2018). timm has no Inception V2, so the backbone is V3.
+architecture:
+  backbone: inception_v3.tv_in1k
+  skipped: []
+  width: 256
+frozen: []
+matching: ssd
+box_loss: eq2
+overlap_weight: 0
+logit_samples: 100
+optimiser: rmsprop
+learning_rate: 0.001
+gradient_clip: 1
+batch_size: 16
+steps: 100000

@@ -1,0 +1,62 @@
+"""`udet calibrate`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from udet_ros.cli import options as shared
+from udet_ros.errors import UdetError
+from udet_ros.files import refuse_existing
+from udet_ros.settings import Settings
+
+if TYPE_CHECKING:
+    from udet_ros.io.kitti_labels import Objects
+    from udet_ros.model.file import Model
+
+_log = logging.getLogger(__name__)
+
+
+def register(commands: shared.Commands) -> None:
+    """Add the command."""
+    parser = shared.add_command(
+        commands,
+        "calibrate",
+        run,
+        "--data my_camera/data.yaml --split val --out my_camera.safetensors",
+        "--model raw.safetensors --data kitti --sizes kitti/training/label_2 --out new.safetensors",
+    )
+    shared.add_data(parser, "calib")
+    parser.add_argument("--out", type=Path, required=True, help="A new model file.")
+    parser.add_argument(
+        "--sizes", type=Path, metavar="DIR", help="KITTI label files to take object sizes from."
+    )
+    shared.add_detector(parser, ["device", "backend", "precision", "pixel_budget"])
+
+
+def run(options: shared.Options) -> None:
+    """Fit scores, covariances and scene trust to labelled frames, as a new model file."""
+    from udet_ros.io.kitti_labels import label_files, read_objects
+    from udet_ros.model.file import Model
+
+    if options.out.is_dir():
+        raise UdetError(f"{options.out} is a folder; --out names the new file")
+    refuse_existing(options.out)
+    settings = Settings.checked(shared.given_fields(options, Settings), "options")
+    sizes = [read_objects(path) for path in label_files(options.sizes)] if options.sizes else []
+    model = Model.load(options.model)
+    calibrated(model, options.data, options.split, settings, sizes).save(options.out)
+    _log.info("wrote %s", options.out)
+
+
+def calibrated(
+    model: "Model", data: Path, name: str, settings: Settings, sizes: "Sequence[Objects]"
+) -> "Model":
+    """Calibrate on the named split, which the model must not have been trained on."""
+    from udet_ros.calibration.calibrate import calibrate
+    from udet_ros.io.datasets import read_split, refuse_overlap
+
+    split = read_split(data, name)
+    trained_on = model.header.provenance.get("training_drives", ())
+    refuse_overlap(split, name, trained_on, "the model's training frames")
+    return calibrate(model, split, settings, shared.progress, sizes)

@@ -1,0 +1,66 @@
+"""`udet detect`."""
+
+import logging
+import time
+from pathlib import Path
+
+from udet_ros.cli import options as shared
+from udet_ros.errors import UdetError
+from udet_ros.files import refuse_existing, staged
+from udet_ros.settings import CameraSettings
+
+_log = logging.getLogger(__name__)
+
+_EXTRAS = {
+    "kitti": "Also write kitti/NAME.txt, KITTI's result files.",
+    "pictures": "Also write pictures/NAME.jpg.",
+    "video": "Also write video.mp4.",
+    "bag": "Also write bag/, a ROS 2 bag of the node's topics.",
+}
+
+
+def register(commands: shared.Commands) -> None:
+    """Add the command."""
+    parser = shared.add_command(
+        commands,
+        "detect",
+        run,
+        "street.mp4 --out results --video",
+        "training/image_2 --calib training/calib --out results --kitti --min-score 0",
+        "drive.bag --topic /front/image_raw --out results --bag",
+    )
+    shared.add_source(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="A new folder.")
+    for name, text in _EXTRAS.items():
+        parser.add_argument(f"--{name}", action="store_true", help=text)
+    shared.add_detector(parser)
+    shared.add_fields(parser, CameraSettings)
+
+
+def run(options: shared.Options) -> None:
+    """Detect objects in stored frames, without ROS, and write DIR/detections.jsonl."""
+    from udet_ros.io.results import result_writer
+    from udet_ros.io.source import read_ahead
+    from udet_ros.pipeline import Pipeline
+
+    refuse_existing(options.out)
+    camera = CameraSettings.checked(shared.given_fields(options, CameraSettings), "options")
+    source, detector = shared.load_source(options), shared.load_detector(options)
+    pipeline = Pipeline(detector, camera, track=source.timed)
+    extras = [name for name in _EXTRAS if getattr(options, name)]
+    frames, found, started = 0, 0, time.monotonic()
+    with (
+        staged(options.out, folder=True) as folder,
+        result_writer(folder, extras, source, detector.min_score) as write,
+    ):
+        for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):
+            scene = pipeline(frame)
+            if frame.camera and scene.unlocated:
+                source.losses.add(f"no positions in metres: {scene.unlocated}")
+            write(scene)
+            frames, found = frames + 1, found + len(scene.result.detections)
+        if not frames:
+            raise UdetError(f"no frame of {options.source} could be read")
+    seconds = time.monotonic() - started
+    _log.info("%d detections in %d frames (%.1f s): %s", found, frames, seconds, options.out)
+    source.losses.check()

@@ -1,0 +1,95 @@
+"""`udet evaluate`."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from udet_ros.cli import options as shared
+from udet_ros.errors import UdetError
+from udet_ros.files import refuse_existing, staged
+
+_log = logging.getLogger(__name__)
+
+
+def register(commands: shared.Commands) -> None:
+    """Add the command."""
+    parser = shared.add_command(
+        commands,
+        "evaluate",
+        run,
+        "--data kitti --out report",
+        "--model mine.safetensors --data my_camera/data.yaml --quick",
+        "--labels kitti/training/label_2 --results results/kitti",
+    )
+    shared.add_data(parser, "val", required=False)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="A new folder for report.json and report.html."
+    )
+    parser.add_argument("--quick", action="store_true", help="Leave out the corrupted images.")
+    parser.add_argument(
+        "--allow-seen", action="store_true", help="Accept frames that the model was fitted to."
+    )
+    parser.add_argument("--labels", type=Path, metavar="DIR", help="KITTI label files.")
+    parser.add_argument(
+        "--results", type=Path, metavar="DIR", help="Any detector's KITTI result files, to score."
+    )
+    shared.add_detector(parser)
+
+
+def run(options: shared.Options) -> None:
+    """Score a model's boxes and its uncertainty, or give KITTI's AP of result files."""
+    if options.out:
+        refuse_existing(options.out)
+    if options.labels and options.results and not options.data:
+        report, page = {"ap": _score_files(options.labels, options.results)}, ""
+    elif options.data and not (options.labels or options.results):
+        report, page = _score_model(options)
+    else:
+        raise UdetError("give either --data, or both --labels and --results")
+    print("2D AP, easy / moderate / hard    40 points                11 points           labels")
+    for name, levels in report["ap"].items():
+        new, old = (
+            " / ".join(f"{c[key]:5.2f}" for c in levels.values()) for key in ("ap40", "ap11")
+        )
+        print(f"{name:<25}{new:>24}{old:>25}{levels['moderate']['labels']:>10}")
+    for name, figure in report.get("headline", {}).items():
+        print("{:<25}{value:8.3f}   90% interval {low:.3f} to {high:.3f}".format(name, **figure))
+    if options.out:
+        with staged(options.out, folder=True) as folder:
+            plain = json.loads(json.dumps(report), parse_constant=lambda _: None)  # NaN to null.
+            (folder / "report.json").write_text(json.dumps(plain, indent=1) + "\n")
+            if page:
+                (folder / "report.html").write_text(page, encoding="utf-8")
+        _log.info("wrote %s", options.out)
+
+
+def _score_files(labels: Path, results: Path) -> dict[str, Any]:
+    """Score the frames that have a result file, as the official evaluator does."""
+    from udet_ros.evaluation.average_precision import ap_table
+    from udet_ros.io.kitti_labels import label_files, read_objects
+
+    files, known = label_files(results), {path.name for path in label_files(labels)}
+    if strays := [path for path in files if path.name not in known]:
+        raise UdetError(f"{strays[0]} has no label file in {labels}")
+    if len(known) > len(files):
+        _log.warning(
+            "scoring only the %d of %d frames that have a result file", len(files), len(known)
+        )
+    return ap_table([(read_objects(labels / p.name), read_objects(p, scored=True)) for p in files])
+
+
+def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
+    from udet_ros.evaluation.report import Evaluation
+    from udet_ros.io.datasets import read_split, refuse_overlap
+
+    if options.out:
+        from udet_ros.evaluation.page import render
+    split, detector = read_split(options.data, options.split), shared.load_detector(options)
+    for use in () if options.allow_seen else ("training", "calibration"):
+        seen = detector.model.header.provenance.get(f"{use}_drives", ())
+        refuse_overlap(split, options.split, seen, f"the model's {use} frames (see --allow-seen)")
+    evaluation = Evaluation(detector, split.frames, shared.progress)
+    report = {"data": options.data.resolve().name, "split": options.split}
+    report |= evaluation.report(corrupted=not options.quick)
+    return report, render(report, evaluation) if options.out else ""

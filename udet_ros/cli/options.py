@@ -1,0 +1,116 @@
+"""Arguments that several commands share."""
+
+import argparse
+import math
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from udet_ros.schema import Schema
+from udet_ros.settings import Settings
+
+if TYPE_CHECKING:
+    from udet_ros.io.source import Source
+    from udet_ros.runtime.detector import Detector
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Options = argparse.Namespace
+
+_Item = TypeVar("_Item")
+
+
+def add_command(
+    commands: Commands, name: str, run: Callable[[Options], None], *examples: str
+) -> argparse.ArgumentParser:
+    """Add a command, which `run`'s docstring describes."""
+    parser = commands.add_parser(
+        name,
+        help=run.__doc__,
+        description=run.__doc__,
+        epilog="examples:\n" + "\n".join(f"  udet {name} {example}" for example in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def positive(text: str) -> float:
+    """Parse a finite number above zero."""
+    if not 0 < float(text) < math.inf:
+        raise ValueError
+    return float(text)
+
+
+def add_fields(
+    parser: argparse.ArgumentParser, schema: type[Schema], only: Collection[str] = ()
+) -> None:
+    """Add a flag for each of a schema's fields, or for some. The schema checks the values."""
+    for name, field in schema.model_fields.items():
+        if name in only or not only:
+            default = f" Default: {field.default}." * (field.default != "")
+            flag = f"--{name.replace('_', '-')}"
+            parser.add_argument(flag, metavar="VALUE", help=f"{field.description}{default}")
+
+
+def given_fields(options: Options, schema: type[Schema]) -> dict[str, Any]:
+    """Return those of a schema's flags that were given."""
+    values = {name: getattr(options, name, None) for name in schema.model_fields}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def add_detector(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
+    """Add `--model` and the detector's settings."""
+    parser.add_argument("--model", type=Path, help="A model file. Default: the bundled model.")
+    add_fields(parser, Settings, only)
+
+
+def load_detector(options: Options) -> "Detector":
+    """Load what `add_detector`'s flags name."""
+    from udet_ros.runtime.detector import Detector
+
+    return Detector.load(options.model, **given_fields(options, Settings))
+
+
+def add_source(parser: argparse.ArgumentParser) -> None:
+    """Add SOURCE and the flags that say how to read it."""
+    parser.add_argument(
+        "source",
+        type=Path,
+        metavar="SOURCE",
+        help="An image, a folder of images, a video, a KITTI raw drive, or a ROS 1 or ROS 2 bag.",
+    )
+    parser.add_argument("--topic", help="The image topic, if a bag has several cameras.")
+    parser.add_argument(
+        "--fps", type=positive, help="A folder's frame rate. Without it, objects are not tracked."
+    )
+    parser.add_argument(
+        "--calib",
+        type=Path,
+        help="A KITTI calibration file or folder, or a ROS camera YAML, for positions in metres. "
+        "Drives and bags bring their own.",
+    )
+
+
+def load_source(options: Options) -> "Source":
+    """Open what `add_source`'s arguments name."""
+    from udet_ros.io.sources import open_source
+
+    return open_source(options.source, topic=options.topic, fps=options.fps, calib=options.calib)
+
+
+def add_data(parser: argparse.ArgumentParser, split: str, *, required: bool = True) -> None:
+    """Add `--data` and `--split`."""
+    parser.add_argument(
+        "--data",
+        type=Path,
+        required=required,
+        help="Labelled frames: a KITTI folder, a YOLO data.yaml, or a COCO file or folder.",
+    )
+    parser.add_argument("--split", default=split, help="Default: %(default)s.")
+
+
+def progress(items: Iterable[_Item], title: str, total: int | None = None) -> Iterable[_Item]:
+    """Show a progress bar, if standard error is a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(items, title, total, leave=False, disable=None, unit="frame")

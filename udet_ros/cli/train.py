@@ -1,0 +1,120 @@
+"""`udet train`."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from udet_ros.cli import options as shared
+from udet_ros.cli.calibrate import calibrated
+from udet_ros.errors import UdetError
+from udet_ros.files import SHARE, read_yaml, refuse_existing
+from udet_ros.settings import Settings
+
+if TYPE_CHECKING:
+    from udet_ros.model.file import Model
+    from udet_ros.training.recipe import Recipe
+
+_log = logging.getLogger(__name__)
+
+_RECIPES = SHARE / "config" / "recipes"
+_HELD_OUT = ("calib", "val")
+_LOG_EVERY = 100
+
+
+def register(commands: shared.Commands) -> None:
+    """Add the command."""
+    parser = shared.add_command(
+        commands,
+        "train",
+        run,
+        "--data kitti --out runs/first",
+        "--data my_camera/data.yaml --fine-tune --out runs/mine",
+        "--data kitti --recipe paper --set steps=2000 --out runs/paper",
+    )
+    shared.add_data(parser, "train")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="Repeat a command to resume in it."
+    )
+    names = ", ".join(sorted(path.stem for path in _RECIPES.glob("*.yaml")))
+    parser.add_argument("--recipe", help=f"A YAML file, or one of: {names}.")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="Change a recipe's field."
+    )
+    parser.add_argument("--steps", type=int, help="The same as --set steps=STEPS.")
+    parser.add_argument(
+        "--fine-tune",
+        nargs="?",
+        const="",
+        metavar="MODEL",
+        help="Start from a model file, or from the bundled model.",
+    )
+    shared.add_fields(parser, Settings, ["device"])
+
+
+def run(options: shared.Options) -> None:
+    """Train a model, calibrate it if there is a calib split, and write DIR/model.safetensors."""
+    from tqdm import tqdm
+
+    from udet_ros.io.datasets import read_split, refuse_overlap
+    from udet_ros.io.labelled import NoSuchSplitError
+    from udet_ros.model.file import Model
+    from udet_ros.training.log import TrainingLog
+    from udet_ros.training.loop import train
+    from udet_ros.training.team import team
+
+    target, checkpoint = options.out / "model.safetensors", options.out / "checkpoint.safetensors"
+    refuse_existing(target)
+    settings = Settings.checked(shared.given_fields(options, Settings), "options")
+    split = read_split(options.data, options.split)
+    for name in _HELD_OUT if options.data.suffix.lower() != ".json" else ():
+        with suppress(NoSuchSplitError):
+            if name != options.split:
+                held = read_split(options.data, name).drives
+                refuse_overlap(split, options.split, held, f"the split {name}")
+    start = None
+    if options.fine_tune is not None:
+        start = Model.load(Path(options.fine_tune) if options.fine_tune else None)
+    recipe = _recipe(options, split.classes, start)
+
+    with team(settings.device) as member, TrainingLog(options.out, member.leads) as log:
+        bar = tqdm(total=recipe.steps, unit="step", disable=None if member.leads else True)
+
+        def report(step: int, losses: dict[str, float]) -> None:
+            log.add(step, losses)
+            bar.update(step - bar.n)
+            if bar.disable and member.leads and (step % _LOG_EVERY == 0 or step == recipe.steps):
+                _log.info("step %d of %d: loss %.3f", step, recipe.steps, sum(losses.values()))
+
+        model = train(split, recipe, checkpoint, member, report, start)
+        bar.close()
+    if member.leads:
+        try:
+            sizes = [frame.objects for frame in split.frames]
+            model = calibrated(model, options.data, "calib", settings, sizes)
+        except UdetError as error:
+            _log.warning("the model is not calibrated (%s); run `udet calibrate`", error)
+        model.save(target)
+        _log.info("wrote %s", target)
+
+
+def _recipe(options: shared.Options, classes: tuple[str, ...], start: "Model | None") -> "Recipe":
+    import yaml
+
+    from udet_ros.training.recipe import Recipe
+
+    name = options.recipe or ("fine_tune" if start else "")
+    shipped = _RECIPES / f"{name}.yaml"
+    values = read_yaml(shipped if shipped.is_file() else Path(name)) if name else {}
+    base = dict(start.header.architecture) if start else {}
+    values["architecture"] = base | {"classes": classes} | (values.get("architecture") or {})
+    for change in options.set:
+        field, _, text = change.partition("=")
+        target = values["architecture"] if field.startswith("architecture.") else values
+        try:
+            target[field.removeprefix("architecture.")] = yaml.safe_load(text)
+        except yaml.YAMLError as error:
+            raise UdetError(f"--set {change}: the value is not valid YAML") from error
+    if options.steps is not None:
+        values["steps"] = options.steps
+    return Recipe.checked(values, name or "the recipe")

@@ -1,0 +1,101 @@
+"""One camera's counts, rates and state. Times are seconds on a steady clock."""
+
+import threading
+from collections import Counter, deque
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+OK, WARN, ERROR, STALE = range(4)
+"""The levels of a DiagnosticStatus."""
+
+_PATIENCE_S = 3.0
+"""How long discovery may take before a silent topic is called wrong."""
+_WINDOW_S = 5.0
+_FAULT_SHOWN_S = 2.0
+_MAX_SAMPLES = 2000
+
+Fate = Literal["dropped", "refused"]
+
+
+class Condition(NamedTuple):
+    """A level, a one-word state and a sentence."""
+
+    level: int
+    state: str
+    message: str
+
+
+class Health:
+    """Each received frame ends as processed, dropped (for a newer one) or refused."""
+
+    def __init__(self, topic: str, stale_after: float, now: float) -> None:
+        self._topic, self._stale_after, self._started = topic, stale_after, now
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._arrivals: deque[float] = deque(maxlen=_MAX_SAMPLES)
+        self._outputs: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
+        self._fresh_at = self._fault_at = -np.inf
+        self._fault, self._scene = "", "ok"
+
+    def received(self, now: float, *, repeated: bool) -> None:
+        """Count an arrival. A repeat of the last frame is refused at once."""
+        with self._lock:
+            self._counts.update(["received", *["refused"] * repeated])
+            self._arrivals.append(now)
+            self._fresh_at = self._fresh_at if repeated else now
+
+    def lost(self, now: float, fate: Fate, cause: str = "") -> None:
+        """Count a frame that gave no output."""
+        with self._lock:
+            self._counts[fate] += 1
+            if cause:
+                self._fault, self._fault_at = cause, now
+
+    def processed(self, now: float, arrival: float, scene_state: str) -> None:
+        """Count a frame whose outputs were published."""
+        with self._lock:
+            self._counts["processed"] += 1
+            self._outputs.append((now, now - arrival))
+            self._scene = scene_state
+
+    def condition(self, now: float) -> Condition:
+        """Return the worst that is true."""
+        with self._lock:
+            if not self._arrivals:
+                if now - self._started < _PATIENCE_S:
+                    return Condition(WARN, "waiting", f"waiting for images on {self._topic}")
+                return Condition(ERROR, "no input", f"no image has arrived on {self._topic}")
+            if now - self._fresh_at > self._stale_after:
+                repeating = now - self._arrivals[-1] <= self._stale_after
+                cause = "repeats one frame" if repeating else "has stopped"
+                return Condition(STALE, "stale", f"stale: the camera on {self._topic} {cause}")
+            faulty = now - self._fault_at < max(_FAULT_SHOWN_S, self._stale_after)
+            if not self._outputs or now - self._outputs[-1][0] > self._stale_after:
+                if faulty:
+                    return Condition(ERROR, "refusing", f"frames are refused: {self._fault}")
+                busy = "frames arrive, but none is finished; a new image size is being compiled, "
+                return Condition(WARN, "busy", busy + "or the computer is overloaded")
+            if self._scene == "blind":
+                return Condition(ERROR, "blind", "blind: the image shows nothing")
+            if faulty:
+                return Condition(WARN, "faulty", f"a frame was refused: {self._fault}")
+            if self._scene == "degraded":
+                return Condition(WARN, "degraded", "degraded: the scene is not a familiar one")
+            return Condition(OK, "ok", "ok")
+
+    def figures(self, now: float) -> dict[str, str]:
+        """Return the counts since activation, and rates and latencies over the last 5 s."""
+        with self._lock:
+            window = max(min(_WINDOW_S, now - self._started), 1e-3)
+            inputs = sum(now - time <= window for time in self._arrivals)
+            latencies = [latency for time, latency in self._outputs if now - time <= window]
+            names = ("received", "processed", "dropped", "refused")
+            counts = {name: str(self._counts[name]) for name in names}
+        median, tail = np.percentile(latencies or [np.nan], [50, 99]) * 1000
+        return counts | {
+            "input_rate_hz": f"{inputs / window:.1f}",
+            "output_rate_hz": f"{len(latencies) / window:.1f}",
+            "latency_median_ms": f"{median:.1f}",
+            "latency_p99_ms": f"{tail:.1f}",
+        }

@@ -1,0 +1,48 @@
+"""The node's side of /tf_static: where cameras are mounted, and the frames of their grids."""
+
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+
+from udet_ros.camera import Mount, Transform
+from udet_ros.messages.common import read_transforms, transforms_message
+from udet_ros.ros.types import RosTypes, latched, message_class
+
+_MAX_LINKS = 64
+"""Of our own. A camera that keeps changing its frame_id must not grow the message for ever."""
+
+
+class Mounts:
+    """Callbacks replace `_known` whole, so the worker thread reads it without a lock."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, kind = node, message_class("tf2_msgs/TFMessage")
+        self._known: tuple[dict[str, Transform], dict[str, Mount | None]] = {}, {}
+        self._announced: dict[str, Transform] = {}
+        self._publisher = node.create_publisher(kind, "/tf_static", latched())
+        self._subscription = node.create_subscription(kind, "/tf_static", self._take, latched(100))
+
+    def of(self, frame_id: str) -> Mount | None:
+        """Return the mounting of an optical frame, if the static transforms give it."""
+        links, mounts = self._known
+        if frame_id not in mounts:
+            if len(mounts) >= _MAX_LINKS:
+                mounts.clear()
+            mounts[frame_id] = Mount.find(links.values(), frame_id)
+        return mounts[frame_id]
+
+    def announce(self, link: Transform, stamp: int) -> None:
+        """Publish a link if it is new or has moved."""
+        last = self._announced.get(link.child)
+        if last is None or not np.array_equal(last.pose, link.pose):
+            self._announced = dict([*self._announced.items(), (link.child, link)][-_MAX_LINKS:])
+            self._publisher.publish(transforms_message(RosTypes(), stamp, self._announced.values()))
+
+    def close(self) -> None:
+        """Stop listening and publishing."""
+        self._node.destroy_subscription(self._subscription)
+        self._node.destroy_publisher(self._publisher)
+
+    def _take(self, message: Any) -> None:
+        self._known = self._known[0] | read_transforms(message), {}
