@@ -10,6 +10,7 @@ setup(
     description="A camera object detector with calibrated covariances and an uncertainty heatmap",
     license="Apache-2.0",
     python_requires=">=3.10",
+    package_dir={"": "."},  # With this, an editable install puts the checkout on the path.
     packages=find_packages(include=["udet_ros*"]),
     package_data={
         "udet_ros": ["py.typed", "model/*.safetensors", "messages/*.yaml", "evaluation/*.html"]

@@ -37,7 +37,7 @@ class Lens:
     fisheye: bool = False
 
     def rays(self, pixels: Floats) -> Floats:
-        """Return ... x 2 values of x / z and y / z for ... x 2 positions from the image's corner."""
+        """Return ... x 2 values of x / z and y / z for ... x 2 pixels from the image's corner."""
         centred = pixels - 0.5
         if not self.distortion or not pixels.size:
             return (centred - self.matrix[:2, 2]) / self.matrix.diagonal()[:2]

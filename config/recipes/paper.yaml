@@ -8,6 +8,7 @@ matching: ssd
 box_loss: eq2
 overlap_weight: 0
 logit_samples: 100
+class_votes: 1
 optimiser: rmsprop
 learning_rate: 0.001
 gradient_clip: 1

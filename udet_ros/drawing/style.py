@@ -16,8 +16,13 @@ ELLIPSE_90 = math.sqrt(-2 * math.log(0.1))
 """The Mahalanobis radius that holds 90% of a Gaussian in a plane."""
 
 _CLASS_COLOURS = (
-    (90, 230, 60), (240, 220, 60), (255, 150, 110), (255, 255, 255), (255, 130, 255), (170, 210, 170),
-)  # fmt: skip
+    (90, 230, 60),
+    (240, 220, 60),
+    (255, 150, 110),
+    (255, 255, 255),
+    (255, 130, 255),
+    (170, 210, 170),
+)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 

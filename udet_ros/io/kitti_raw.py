@@ -67,7 +67,7 @@ class Drive:
         return Source(frames, len(images), losses, self.transforms)
 
     def _transforms(self, calibration: CalibrationFile) -> list[Transform]:
-        """Link each camera to `base_link`: through the lidar and the IMU, if they are calibrated."""
+        """Link each camera to `base_link`, through the lidar and the IMU if those are known."""
         links, reference = [ON_THE_GROUND], np.eye(4)
         files = [self._date / f"calib_{pair}.txt" for pair in ("imu_to_velo", "velo_to_cam")]
         if all(file.exists() for file in files):

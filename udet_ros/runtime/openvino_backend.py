@@ -16,7 +16,7 @@ from udet_ros.runtime.cache import cached
 # Importing OpenVINO reports to Intel, unless its telemetry package cannot be imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino
+import openvino  # noqa: E402
 
 _log = logging.getLogger(__name__)
 

@@ -21,12 +21,29 @@ _EDGE_WEIGHT = 0.5
 """At a typical error, this pulls an edge about as hard as the default overlap term does."""
 
 
-def sampled_log_probabilities(logits: Tensor, log_variances: Tensor, samples: int) -> Tensor:
-    """Return the log of the mean softmax of K x C logits under Gaussian noise (Eqs. 3 and 4)."""
+def sampled_class_loss(
+    logits: Tensor, log_variances: Tensor, targets: Tensor, samples: int, votes: float = 1
+) -> Tensor:
+    """Return K losses of K x C logits under Gaussian noise, against K x C target probabilities.
+
+    With one vote for one class this is minus the log of the paper's Eq. 4. One vote cannot tell
+    noise from a middling probability, though. So a target may count as several votes on the same
+    draw, and the noise then learns how much targets vary among anchors that look alike.
+    """
     # Classes lead and draws trail, which vectorises; anchors share their draws.
     noise = torch.randn(logits.shape[1], 1, samples, device=logits.device)
     drawn = logits.T[..., None] + noise * (log_variances.T[..., None] / 2).exp()
-    return (drawn.log_softmax(dim=0).logsumexp(dim=2) - math.log(samples)).T
+    likelihoods = votes * (targets.T[..., None] * drawn.log_softmax(dim=0)).sum(dim=0)
+    return (math.log(samples) - likelihoods.logsumexp(dim=1)) / votes
+
+
+def _expected_log_probabilities(predictions: Predictions) -> Tensor:
+    """Approximate Eq. 4 at every anchor, by damping each class's odds against background."""
+    logits, variances = predictions.logits, predictions.logit_log_variances.exp()
+    if variances.shape[1]:
+        damping = (1 + math.pi / 8 * (variances + variances[:, -1:])).rsqrt()
+        logits = (logits - logits[:, -1:]) * damping
+    return logits.log_softmax(dim=1)
 
 
 def detection_losses(
@@ -34,7 +51,7 @@ def detection_losses(
 ) -> dict[str, Tensor]:
     """Return the weighted loss terms by name. `anchors` is 4 x A."""
     corners = decode_boxes(predictions.offsets, anchors)
-    plain = predictions.logits.log_softmax(dim=1)
+    plain = _expected_log_probabilities(predictions)
     assigned = [
         match_overlaps(anchors.T, chances.T, truth)
         if recipe.matching == "ssd"
@@ -49,15 +66,17 @@ def detection_losses(
     entropies = -(targets.probabilities * plain.mT).sum(dim=2)
     class_loss = entropies.sum()
     if recipe.architecture.variances:
-        # The rest are plain background, where logit noise would change next to nothing.
+        # The rest are easy background, where the closed form will do.
         hardest = (entropies.detach() + positive).topk(_SAMPLED_PER_IMAGE, dim=1).indices
         hard = torch.zeros_like(positive).scatter_(1, hardest, True)
-        sampled = sampled_log_probabilities(
+        sampled = sampled_class_loss(
             predictions.logits.mT[hard],
             predictions.logit_log_variances.mT[hard],
+            targets.probabilities[hard],
             recipe.logit_samples,
+            recipe.class_votes,
         )
-        class_loss = (entropies * ~hard).sum() - (targets.probabilities[hard] * sampled).sum()
+        class_loss = (entropies * ~hard).sum() + sampled.sum()
 
     weights = targets.weights[positive] / total_weight
     found, true = corners.mT[positive], targets.boxes[positive]

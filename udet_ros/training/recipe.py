@@ -20,13 +20,16 @@ class Recipe(Schema):
         description="Backbone modules that do not learn. The default, everything up to "
         "stride 4, saves a quarter of each step.",
     )
-    steps: int = Field(13_000, ge=1, description="Optimiser steps.")
+    steps: int = Field(12_000, ge=1, description="Optimiser steps.")
     batch_size: int = Field(8, ge=2, description="Mosaics in a step.")
     crop_height: int = Field(288, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
     crop_width: int = Field(448, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
     box_loss: BoxLoss = Field("laplace_kl_heuristic", description="The loss on each box edge.")
     overlap_weight: float = Field(5.0, ge=0, description="Of the GIoU loss added to it.")
     logit_samples: int = Field(100, ge=1, description="Draws in the sampled class loss.")
+    class_votes: float = Field(
+        3, ge=1, description="How many votes a target counts as in that loss. The paper has 1."
+    )
     matching: Literal["task_aligned", "ssd"] = Field(
         "task_aligned", description="How objects choose anchors. ssd mines hard negatives."
     )

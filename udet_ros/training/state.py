@@ -31,7 +31,7 @@ class State:
         checkpoint: Path,
         start: Model | None,
     ) -> None:
-        """Start a run, from a model if given, or resume the one in `checkpoint` if that file exists."""
+        """Start a run, from `start` if given, or resume the one in `checkpoint` if it exists."""
         self._recipe, self._frames_digest, self._checkpoint = recipe, frames_digest, checkpoint
         resuming = checkpoint.exists()
         torch.manual_seed(recipe.seed)
