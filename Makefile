@@ -10,7 +10,7 @@ unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH
 .PHONY: demo test lint setup
 
 demo: setup
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/demo/run.py
 
 test: lint
 	$(BIN)/pytest

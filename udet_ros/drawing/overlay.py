@@ -11,7 +11,7 @@ FULL_SCALE = 0.04
 """The class variance at the top of the colour scale. It is the same in every frame."""
 
 _MAX_OPACITY = 0.6
-_BAND_OPACITY = 0.4
+_BAND_OPACITY = 0.25
 _ALARM = (40, 40, 220)
 _OUTWARD = np.array([-1, -1, 1, 1])
 
