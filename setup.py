@@ -41,6 +41,7 @@ setup(
     extras_require={
         "train": ["jinja2>=3.1", "matplotlib>=3.8", "tensorboard>=2.16"],
         "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.3"],
+        "benchmarks": ["udet_ros[train]", "nncf>=2.14", "psutil>=5.9", "ultralytics>=8.4"],
         "test": [
             "udet_ros[export,train]",
             "import-linter>=2.1",

@@ -14,12 +14,13 @@ def areas(boxes: Floats) -> Floats:
 
 def edge_scales(boxes: Floats) -> Floats:
     """Return N x 4: the box's extent across each edge (width, height, width, height)."""
-    return np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return np.concatenate([sides, sides], axis=1)
 
 
 def intersections(first: Floats, second: Floats) -> Floats:
     """Return the N x M areas that pairs of boxes share."""
-    a, b = first.T[:, :, None], second.T[:, None, :]
+    a, b = first.T[:, :, None], second.T.copy()
     width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
     height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
     shared: Floats = np.maximum(width, 0) * np.maximum(height, 0)

@@ -7,8 +7,8 @@ import numpy as np
 from udet_ros.arrays import Floats
 from udet_ros.model.familiarity import Familiarity
 
-_SHRINKAGE = 0.05
-"""The share of the covariance that is replaced by its diagonal's mean."""
+_SHRINKAGE = 0.1
+"""Of the mean variance, added to each. Features that barely vary would otherwise dominate."""
 _FOLDS = 10
 _FAMILIAR_SHARE = 0.99
 _MARGIN = 1.25

@@ -18,6 +18,7 @@ from udet_ros.ros.mounts import Mounts
 from udet_ros.ros.outlet import Outlet
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.ros.subscription import MatchingSubscription
+from udet_ros.ros.worker import Job
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _MAX_CAUSES = 8
 
 
 class Channel:
-    """Callbacks run on the executor's thread, and `work` on the worker's."""
+    """Callbacks run on the executor's thread, and `work` on a worker's."""
 
     def __init__(
         self,
@@ -36,10 +37,10 @@ class Channel:
         pipeline: Pipeline,
         options: NodeSettings,
         mounts: Mounts,
-        wake: Callable[[], None],
+        ask: Callable[[Job], None],
     ) -> None:
-        """Subscribe and advertise under `name`, which may be empty. `wake` rouses the worker."""
-        self.name, self.pipeline, self._mounts, self._wake = name, pipeline, mounts, wake
+        """Subscribe and advertise under `name`, which may be empty. `ask` queues a job."""
+        self.name, self.pipeline, self._mounts, self._ask = name, pipeline, mounts, ask
         prefix = f"{name}/" if name else ""
         self.outlet = Outlet(node, prefix, mounts)
         self.outlet.describe(pipeline.detector)
@@ -113,7 +114,7 @@ class Channel:
             overtaken, self._waiting = self._waiting, (message, now)
         if overtaken:
             self.health.lost(now, "dropped")
-        self._wake()
+        self._ask(self.work)
 
     def _take_info(self, message: Any) -> None:
         self._camera = read_camera(message).on_topic(self.topic)

@@ -1,5 +1,6 @@
 """The node's side of /tf_static: where cameras are mounted, and the frames of their grids."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ _MAX_LINKS = 64
 
 
 class Mounts:
-    """Callbacks replace `_known` whole, so the worker thread reads it without a lock."""
+    """Callbacks replace `_known` whole, so workers read it without a lock."""
 
     def __init__(self, node: Node) -> None:
         self._node, kind = node, message_class("tf2_msgs/TFMessage")
         self._known: tuple[dict[str, Transform], dict[str, Mount | None]] = {}, {}
+        self._lock = threading.Lock()
         self._announced: dict[str, Transform] = {}
         self._publisher = node.create_publisher(kind, "/tf_static", latched())
         self._subscription = node.create_subscription(kind, "/tf_static", self._take, latched(100))
@@ -26,18 +28,21 @@ class Mounts:
     def of(self, frame_id: str) -> Mount | None:
         """Return the mounting of an optical frame, if the static transforms give it."""
         links, mounts = self._known
-        if frame_id not in mounts:
-            if len(mounts) >= _MAX_LINKS:
-                mounts.clear()
-            mounts[frame_id] = Mount.find(links.values(), frame_id)
-        return mounts[frame_id]
+        if frame_id in mounts:
+            return mounts[frame_id]
+        mount = Mount.find(links.values(), frame_id)
+        if len(mounts) < _MAX_LINKS:
+            mounts[frame_id] = mount
+        return mount
 
     def announce(self, link: Transform, stamp: int) -> None:
         """Publish a link if it is new or has moved."""
-        last = self._announced.get(link.child)
-        if last is None or not np.array_equal(last.pose, link.pose):
-            self._announced = dict([*self._announced.items(), (link.child, link)][-_MAX_LINKS:])
-            self._publisher.publish(transforms_message(RosTypes(), stamp, self._announced.values()))
+        with self._lock:
+            last = self._announced.get(link.child)
+            if last is None or not np.array_equal(last.pose, link.pose):
+                links = dict([*self._announced.items(), (link.child, link)][-_MAX_LINKS:])
+                self._publisher.publish(transforms_message(RosTypes(), stamp, links.values()))
+                self._announced = links
 
     def close(self) -> None:
         """Stop listening and publishing."""

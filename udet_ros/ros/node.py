@@ -21,7 +21,7 @@ from udet_ros.ros.mounts import Mounts
 from udet_ros.ros.parameters import declare
 from udet_ros.ros.process import RclError, logging_to, ros_context
 from udet_ros.ros.settings import NodeSettings
-from udet_ros.ros.worker import Worker
+from udet_ros.ros.worker import Workers
 from udet_ros.runtime.detector import Detector
 from udet_ros.settings import TUNABLE, CameraSettings, Settings
 
@@ -87,17 +87,17 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
     def _start(self) -> None:
         assert self._detector
         with ExitStack() as stack:
-            mounts, worker, channels = Mounts(self), Worker(), []
+            mounts, workers, channels = Mounts(self), Workers(len(self._cameras)), []
             stack.callback(mounts.close)
             for name, settings in self._cameras.items():
                 pipeline = Pipeline(self._detector, settings)
-                channels.append(Channel(self, name, pipeline, self.options, mounts, worker.wake))
+                channels.append(Channel(self, name, pipeline, self.options, mounts, workers.ask))
                 stack.callback(channels[-1].close)
                 stack.callback(self._retract, channels[-1])
                 _log.info("listening on %s", channels[-1].topic)
             stack.callback(Monitor(self, channels).close)
-            stack.callback(worker.stop)
-            worker.start([channel.work for channel in channels])
+            stack.callback(workers.stop)
+            workers.start()
             self._channels, self._active = channels, stack.pop_all()
 
     def _retract(self, channel: Channel) -> None:

@@ -1,38 +1,59 @@
-"""The thread that runs inference, so that the executor stays free for clocks and services."""
+"""The threads that run inference, so that the executor stays free for clocks and services."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+
+Job = Callable[[], None]
+
+_MAX_THREADS = 2
+"""One frame is in the network while another is decoded or published. More would only queue."""
 
 
-class Worker:
-    """Runs its jobs in turn whenever it is woken, so that no camera starves another."""
+class Workers:
+    """Jobs run first come, first served, so no camera starves another. None runs twice at once."""
 
-    def __init__(self) -> None:
-        self._woken = threading.Event()
+    def __init__(self, cameras: int) -> None:
+        self._changed = threading.Condition()
+        self._waiting: dict[Job, None] = {}
+        self._running: set[Job] = set()
         self._stopping = False
-        self._thread: threading.Thread | None = None
+        self._threads = [threading.Thread(target=self._run) for _ in range(cameras)][:_MAX_THREADS]
 
-    def start(self, jobs: Sequence[Callable[[], None]]) -> None:
-        """Start the thread."""
-        self._thread = threading.Thread(target=self._run, args=[jobs], name="inference")
-        self._thread.start()
+    def start(self) -> None:
+        """Start the threads."""
+        for thread in self._threads:
+            thread.start()
 
-    def wake(self) -> None:
-        """Ask for another round."""
-        self._woken.set()
+    def ask(self, job: Job) -> None:
+        """Queue a job, unless it is in the queue already."""
+        with self._changed:
+            self._waiting[job] = None
+            self._changed.notify()
 
     def stop(self) -> None:
-        """Wait for the job in hand, and end the thread."""
-        self._stopping = True
-        self._woken.set()
-        if self._thread:
-            self._thread.join()
+        """Wait for the jobs in hand, and end the threads."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
 
-    def _run(self, jobs: Sequence[Callable[[], None]]) -> None:
-        while not self._stopping:
-            self._woken.wait()
-            self._woken.clear()
-            for job in jobs:
-                if self._stopping:
-                    return
-                job()
+    def _run(self) -> None:
+        while job := self._take():
+            job()
+            with self._changed:
+                self._running.remove(job)
+                if job in self._waiting:  # It has had its turn, so it goes to the back.
+                    self._waiting[job] = self._waiting.pop(job)
+
+    def _take(self) -> Job | None:
+        with self._changed:
+            while not self._stopping:
+                for job in self._waiting:
+                    if job not in self._running:
+                        del self._waiting[job]
+                        self._running.add(job)
+                        return job
+                self._changed.wait()
+            return None

@@ -8,21 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from udet_ros.arrays import Floats, Image
-from udet_ros.boxes import edge_scales
 from udet_ros.errors import UdetError
 from udet_ros.model.file import Model
 from udet_ros.runtime.devices import Engine
 from udet_ros.runtime.packing import Packing
 from udet_ros.runtime.scaling import Scaling, check_image
 from udet_ros.settings import Settings
-from udet_ros.uncertainty.redundancy import Candidates, Clusters, cluster
+from udet_ros.uncertainty.redundancy import Clusters, cluster
 from udet_ros.uncertainty.trust import detail
 
 _log = logging.getLogger(__name__)
 
-_MIN_PROBABILITY = 0.02
-"""Predictions below this are background: they neither make nor support a detection."""
-_MIN_SIDE_PX = 2
 _COMPILED_SIZES = 20
 """More than the cameras of one node, so that none evicts another's network."""
 
@@ -63,10 +59,5 @@ class Observer:
             packed = backend.run()
             if not np.isfinite(packed).all():
                 raise UdetError("the network gave values that are not finite")
-            candidates, grid, scene = packing.unpack(packed)
-        boxes = candidates.boxes.clip(0, scaling.content_size * 2)
-        usable = (candidates.probabilities.max(axis=1) >= _MIN_PROBABILITY) & (
-            edge_scales(boxes).min(axis=1) >= _MIN_SIDE_PX
-        )
-        candidates = Candidates(*(part[usable] for part in candidates._replace(boxes=boxes)))
+            candidates, grid, scene = packing.unpack(packed, scaling.content_size)
         return Evidence(cluster(candidates, scaling.content_size), grid, scene, contrast, scaling)

@@ -44,7 +44,7 @@ def estimate(
     log_variances = by_class(calibration.class_edge_biases)[:, None] + calibration.edge_biases
     for edge_feature, weight in calibration.edge_weights.items():
         log_variances += weight * edges[edge_feature]
-    boxes = clusters.boxes * np.tile(zoom, 2)
+    boxes = clusters.boxes * (zoom * 2)
     deviations = np.exp(log_variances / 2) * edge_scales(boxes)
 
     evidence = score_features(clusters, edges)

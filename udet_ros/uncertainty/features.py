@@ -15,7 +15,7 @@ def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
     features: dict[EdgeFeature, Floats] = {
         "redundancy": np.log(clusters.redundant_box_variances / extents**2),
         "extent": np.log(extents),
-        "logit": np.tile(np.log(best / (1 - best)), 4),
+        "logit": np.log(best / (1 - best)).repeat(4, axis=1),
         "border": clusters.at_border.astype(float),
     }
     if clusters.learned_box_variances.shape[1]:

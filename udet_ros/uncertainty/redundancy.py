@@ -83,31 +83,39 @@ def cluster(candidates: Candidates, size: tuple[int, int]) -> Clusters:
     """
     boxes, probabilities = candidates.boxes, candidates.probabilities
     scores = probabilities.max(axis=1)
-    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    kept = cv2.dnn.NMSBoxes(rectangles.tolist(), scores.tolist(), 0, OVERLAP)
-    leaders = np.array(kept, dtype=int).reshape(-1)[:MAX_OBJECTS]
+    leaders = suppress(boxes, scores)[:MAX_OBJECTS]
+    rough = boxes.astype(np.float32)
+    overlaps = ious(rough, rough[leaders])
+    owners = overlaps.argmax(axis=1) if len(leaders) else leaders
+    members = np.flatnonzero(overlaps[np.arange(len(owners)), owners] > OVERLAP)
+    members = members[np.argsort(owners[members], kind="stable")]
+    supports = np.bincount(owners[members], minlength=len(leaders))
 
-    overlaps = ious(boxes[leaders], boxes)
-    members = (overlaps > OVERLAP) & (overlaps == overlaps.max(axis=0, initial=0))
-    supports = members.sum(axis=1)
-    weights = members * (scores * scores)
-    weights /= weights.sum(axis=1, keepdims=True)
-    means, box_spreads = _moments(weights, boxes)
+    def totals(*parts: Floats) -> Floats:
+        """Sum columns over each object's members. A matrix product would wake BLAS's threads."""
+        return np.add.reduceat(np.concatenate(parts, axis=1)[members], supports.cumsum() - supports)
+
+    weights, classes = scores[:, None] ** 2, probabilities.shape[1]
+    sums = totals(weights, weights * boxes, weights * boxes**2, weights * candidates.box_variances)
+    edges = sums[:, 1:] / sums[:, :1]
+    means, chances = edges[:, :4], totals(probabilities, probabilities**2) / supports[:, None]
     shares = shares_inside(means, means)
+    earlier = np.arange(len(means))[:, None] > np.arange(len(means))
     return Clusters(
         boxes=means,
         probabilities=probabilities[leaders],
         supports=supports,
         at_border=np.abs(means - (0, 0, *size)) < _BORDER_PX,
-        covered=np.tril(shares, -1).max(axis=1, initial=0),
-        covering=np.triu(shares, 1).max(axis=0, initial=0),
-        learned_box_variances=weights @ candidates.box_variances,
+        covered=(shares * earlier).max(axis=1, initial=0),
+        covering=(shares * earlier.T).max(axis=0, initial=0),
+        learned_box_variances=edges[:, 8:],
         learned_class_variances=candidates.class_variances[leaders],
-        box_spreads=box_spreads,
-        class_spreads=_moments(members / supports[:, None], probabilities)[1],
+        box_spreads=np.maximum(edges[:, 4:8] - means**2, 0),
+        class_spreads=np.maximum(chances[:, classes:] - chances[:, :classes] ** 2, 0),
     )
 
 
-def _moments(weights: Floats, values: Floats) -> tuple[Floats, Floats]:
-    means = weights @ values
-    return means, np.maximum(weights @ values**2 - means**2, 0)
+def suppress(boxes: Floats, scores: Floats) -> Ints:
+    """Return the indices of the N x 4 boxes that survive greedy suppression, best first."""
+    rectangles = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
+    return np.array(cv2.dnn.NMSBoxes(rectangles.tolist(), scores.tolist(), 0, OVERLAP), dtype=int)

@@ -9,7 +9,7 @@ from udet_ros.arrays import Floats, Image
 from udet_ros.detections import State
 from udet_ros.model.familiarity import Familiarity
 
-_MIN_DETAIL = 1.5
+_MIN_DETAIL = 3.0
 """Grey levels. A thumbnail whose strongest local contrasts are weaker than this shows nothing."""
 
 

@@ -1,0 +1,70 @@
+"""The split of a frame's time, the price of uncertainty, and that of the scene."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.inputs import crowd
+from benchmarks.timing import kitti_frames, race
+from udet_ros import Detector
+from udet_ros.arrays import Image
+from udet_ros.model.file import Model
+from udet_ros.pipeline import Pipeline
+from udet_ros.runtime.packing import Packing
+from udet_ros.runtime.scaling import Scaling
+from udet_ros.uncertainty.redundancy import suppress
+
+_OBJECTS = 20
+
+
+def without_variances(model: Model) -> Model:
+    """Return the same network with its variance outputs cut off."""
+    logits = len(model.classes) + 1
+    rows = [*range(logits), *range(2 * logits, 2 * logits + 4)]
+    weights = {
+        name: value.reshape(2 * logits + 8, -1)[rows].reshape(-1, *value.shape[1:])
+        if name.startswith("heads.")
+        else value
+        for name, value in model.weights.items()
+    }
+    architecture = dict(model.header.architecture) | {"variances": False}
+    return Model(model.updated(architecture=architecture, calibrations={}).header, weights)
+
+
+def run(options: Namespace) -> None:
+    """Time each stage on its own."""
+    frames, detector = kitti_frames(options.data), Detector.load(device="cpu")
+    images, scaling = [frame.image for frame in frames], Scaling.fit(1242, 375, 384 * 1248)
+    backend = detector.observer.backend(*scaling.input_size)
+    bare = without_variances(detector.model)
+    bare_backend = detector.observer.engine.compile(bare, *scaling.input_size)
+    packing = Packing(bare.header.architecture, *scaling.input_size)
+
+    def plain(image: Image) -> Any:
+        """An ordinary SSD's frame: the network, a score cut and suppression."""
+        scaling.place(image, bare_backend.canvas)
+        boxes, probabilities, *_ = packing.unpack(bare_backend.run(), scaling.content_size)[0]
+        return boxes[suppress(boxes, probabilities.max(axis=1))]
+
+    def dense(image: Image) -> Any:
+        scaling.place(image, backend.canvas)
+        return backend.run()
+
+    rivals = {"whole frame": detector, "without uncertainty": plain, "scale and dense module": dense}
+    timings = race(rivals | {"... and clustering": detector.observer}, images, rounds=12)
+    seen = [detector.observer(image) for image in images]
+    timings |= race({"calibration, heatmap, trust": detector.conclude}, seen, rounds=2)
+
+    result = detector(crowd(options.data, 8, 3))
+    result = replace(result, detections=result.detections[:_OBJECTS])
+    pipeline, stamps = Pipeline(detector), iter(range(0, 10**18, 10**8))
+
+    def scene(frame: Any) -> Any:
+        return pipeline.interpret(replace(frame, stamp=next(stamps)), result).grid
+
+    title = f"positions, tracks, grid of {len(result.detections)}"
+    timings |= race({title: scene}, frames, rounds=2)
+    for name, timing in timings.items():
+        print(f"{name:<32}{timing}")
+    price = timings["whole frame"].median / timings["without uncertainty"].median - 1
+    print(f"uncertainty adds {price:.1%}")
