@@ -47,6 +47,7 @@ setup(
             "import-linter>=2.1",
             "mypy>=1.15",
             "psutil>=5.9",
+            "pyroute2>=0.7",
             "pytest>=8,<9",
             "ruff>=0.11",
             "scipy-stubs",

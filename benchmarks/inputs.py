@@ -36,4 +36,6 @@ def run(options: Namespace) -> None:
             peers, shape = rivals.on_openvino("YOLO26n", inputs[0]), inputs[0].shape
         ours, *others = race({"ours": detector, **peers}, inputs, rounds=3).values()
         best, found = min(others).median, len(detector(inputs[0]).detections)
-        print(f"{name:<12}{ours}  {found:4} found  YOLO26n {best:6.2f} ms, {best / ours.median:.2f} x")
+        print(
+            f"{name:<12}{ours}  {found:4} found  YOLO26n {best:6.2f} ms, {best / ours.median:.2f} x"
+        )

@@ -30,7 +30,11 @@ def run(options: Namespace) -> None:
     print(f"{'detector alone, at 10 Hz':<28}{Timing.of(seconds[1:])}")
     with loopback_ros():
         _start_up(frames[0])  # The first may fill the cache.
-        print("start to first detection {:.1f} s; idle load {:.1%} of a core".format(*_start_up(frames[0])))
+        print(
+            "start to first detection {:.1f} s; idle load {:.1%} of a core".format(
+                *_start_up(frames[0])
+            )
+        )
         for names in ([""], ["a/", "b/", "c/", "d/"]):
             _stream(frames, names)
 

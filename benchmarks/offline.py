@@ -42,11 +42,15 @@ def run(options: Namespace) -> None:
                     data = np.frombuffer(files[number % len(files)].read_bytes(), np.uint8)
                     image = types("sensor_msgs/CompressedImage", header=header, data=data)
                     assert frames[0].camera
-                    bag.write("/camera_info", stamp, camera_message(types, header, frames[0].camera))
+                    bag.write(
+                        "/camera_info", stamp, camera_message(types, header, frames[0].camera)
+                    )
                     bag.write("/image/compressed", stamp, image)
             seconds, whole, memory = _detect(path)
             rate = count / seconds
-            print(f"{count} frames: {rate:.1f} a second, {rate * bare / 1000:.0%} of that; ", end="")
+            print(
+                f"{count} frames: {rate:.1f} a second, {rate * bare / 1000:.0%} of that; ", end=""
+            )
             print(f"{count / whole:.1f} with start-up; at most {memory:.0f} MB resident")
         _loading(options.data, Path(name))
 
@@ -72,6 +76,13 @@ def _loading(data: Path, folder: Path) -> None:
             mosaics[index]
         loads.append((time.perf_counter() - started) / _STEPS)
     member, checkpoint = Member(torch.device("cpu")), folder / "checkpoint"
-    train(split, recipe, checkpoint, member, lambda *_: times.append(time.perf_counter()), Model.load())
+    train(
+        split,
+        recipe,
+        checkpoint,
+        member,
+        lambda *_: times.append(time.perf_counter()),
+        Model.load(),
+    )
     step = np.median(np.diff(times))
     print(f"training step {1000 * step:.0f} ms, of which loading data {loads[1] / step:.1%}")

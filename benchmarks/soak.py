@@ -24,7 +24,10 @@ _MAX_GROWTH = 0.02
 def run(options: Namespace) -> None:
     """Exit with an error if the node dies, grows or loses count."""
     frames, chance = kitti_frames(options.data), random.Random(0)
-    good, bad = [picture(frame.image, 0) for frame in frames], [picture(frames[0].image, 0) for _ in range(3)]
+    good, bad = (
+        [picture(frame.image, 0) for frame in frames],
+        [picture(frames[0].image, 0) for _ in range(3)],
+    )
     bad[0].encoding, bad[1].step, bad[2].height = "unheard_of", 7, 100_000
     assert frames[0].camera
     info = camera_message(TYPES, good[0].header, frames[0].camera)
@@ -68,7 +71,9 @@ def run(options: Namespace) -> None:
         faults = ["the node died"] * (node.popen.poll() is not None)
         print(f"each camera sent {tick} frames in {options.minutes:g} minutes")
         for name in CAMERAS:
-            fates = {fate: int(rig.status(name)[fate]) for fate in ("processed", "dropped", "refused")}
+            fates = {
+                fate: int(rig.status(name)[fate]) for fate in ("processed", "dropped", "refused")
+            }
             print(f"{name}: received {rig.status(name)['received']}, {fates}")
             faults += ["counts differ"] * (int(rig.status(name)["received"]) != sum(fates.values()))
     for title, part in zip(("first", "last"), np.array_split(np.array(lags), 10)[::9], strict=True):

@@ -50,7 +50,11 @@ def run(options: Namespace) -> None:
         scaling.place(image, backend.canvas)
         return backend.run()
 
-    rivals = {"whole frame": detector, "without uncertainty": plain, "scale and dense module": dense}
+    rivals = {
+        "whole frame": detector,
+        "without uncertainty": plain,
+        "scale and dense module": dense,
+    }
     timings = race(rivals | {"... and clustering": detector.observer}, images, rounds=12)
     seen = [detector.observer(image) for image in images]
     timings |= race({"calibration, heatmap, trust": detector.conclude}, seen, rounds=2)

@@ -36,7 +36,9 @@ class Recorder(Node):  # type: ignore[misc]
         """When each image was published, by its stamp. Both are in nanoseconds."""
         self.answered: dict[int, int] = {}
         self.detections = 0
-        for topic, kind in ({name: output.type for name, output in OUTPUTS.items()} | LATCHED).items():
+        for topic, kind in (
+            {name: output.type for name, output in OUTPUTS.items()} | LATCHED
+        ).items():
             store, qos = partial(self._store, topic, kind), latched(10) if topic in LATCHED else 50
             self.create_subscription(message_class(kind), topic, store, qos, raw=True)
         self.create_subscription(message_class("sensor_msgs/Image"), "image", self._note, 50)
@@ -50,7 +52,9 @@ class Recorder(Node):  # type: ignore[misc]
             message = deserialize_message(data, message_class(kind))
             self.answered[read_stamp(message.header)] = now
             self.detections += len(message.detections)
-        self._bag.write_serialised(f"/{topic}", full_name(kind), now, data, latched=topic in LATCHED)
+        self._bag.write_serialised(
+            f"/{topic}", full_name(kind), now, data, latched=topic in LATCHED
+        )
 
 
 def record(out: Path) -> None:
@@ -64,7 +68,9 @@ def record(out: Path) -> None:
             while time.monotonic() < end:
                 rclpy.spin_once(node, timeout_sec=0.1)
         print(f"frames sent:     {sent}\nframes answered: {len(node.answered)}")
-        delays = [(at - node.sent[key]) / 1e6 for key, at in node.answered.items() if key in node.sent]
+        delays = [
+            (at - node.sent[key]) / 1e6 for key, at in node.answered.items() if key in node.sent
+        ]
         if not delays:
             sys.exit("demo: no frame came through")
         median, tail = np.percentile(delays, [50, 99])

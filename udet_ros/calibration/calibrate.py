@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 MIN_FRAMES = 50
 MAX_INT8_LOSS = 1.0
-"""Points of mean AP. A model that loses more on the calibration frames stays in float."""
+"""Points of AP. A model that loses more on the calibration frames stays in float."""
 _RANGE_FRAMES = 32
 
 
@@ -89,7 +89,7 @@ def _try_int8(
     def run(candidate: Model, chosen: Settings) -> tuple[list[Evidence], float]:
         detector = Detector(candidate, chosen).tuned(min_score=0)
         seen = observe_all(detector, frames, progress, str(detector.observer.engine))
-        return seen, Run(frames, [detector.conclude(evidence) for evidence in seen]).mean_ap()
+        return seen, Run(frames, [detector.conclude(evidence) for evidence in seen]).pooled_ap()
 
     plain = model.updated(int8={}, calibrations={})
     seen, reference = run(plain, settings)
@@ -101,5 +101,5 @@ def _try_int8(
     rounded_seen, score = run(rounded, on_cpu)
     kept = reference - score <= MAX_INT8_LOSS
     verdict = "CPUs will run int8" if kept else "CPUs will run float32"
-    _log.info("mean AP is %.1f in float and %.1f in int8, so %s", reference, score, verdict)
+    _log.info("AP is %.1f in float and %.1f in int8, so %s", reference, score, verdict)
     return (rounded, rounded_seen) if kept else (plain, seen)

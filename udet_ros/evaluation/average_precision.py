@@ -27,7 +27,7 @@ class Difficulty(NamedTuple):
     def admits(self, labels: Objects) -> Bools:
         """Mark the labels that are at most this hard."""
         return (
-            (labels.boxes[:, 3] - labels.boxes[:, 1] > self.min_height)
+            (labels.boxes[:, 3] - labels.boxes[:, 1] >= self.min_height)
             & (labels.occlusions <= self.max_occlusion)
             & (labels.truncations <= self.max_truncation)
         )

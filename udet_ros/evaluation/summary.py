@@ -58,6 +58,12 @@ class Run:
         values = np.array([average_precision(parts) for parts in self.tallies.values()])
         return mean(values[np.isfinite(values)])
 
+    def pooled_ap(self) -> float:
+        """Return the mean weighted by labels, which a class with few of them cannot sway."""
+        counts = [sum(part.labels for part in parts) for parts in self.tallies.values()]
+        values = np.nan_to_num([average_precision(parts) for parts in self.tallies.values()])
+        return float(values @ counts / max(sum(counts), 1))
+
     def ap(self) -> dict[str, Table]:
         """Return AP by class and difficulty."""
         return ap_table(self._pairs, self.classes)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from support import detections_of, pinhole, result_of
+
+from udet_ros.camera import Frame, Mount
+from udet_ros.drawing.overlay import draw_overlay
+from udet_ros.messages.common import header_message
+from udet_ros.messages.outputs import OUTPUTS
+from udet_ros.messages.stored import StoredTypes, typestore
+from udet_ros.pipeline import Pipeline
+
+TYPES = StoredTypes()
+GREY = np.full((375, 1242, 3), 90, np.uint8)
+
+
+def messages_of(detector, state="ok", **camera):
+    result = result_of(detections_of([300, 185, 400, 245], 4), state=state)
+    scene = Pipeline(detector).interpret(Frame(GREY, 5, "optical", **camera), result)
+    header = header_message(TYPES, 5, "optical")
+    return {topic: output.build(TYPES, header, scene) for topic, output in OUTPUTS.items()}
+
+
+def test_what_is_unknown_has_huge_variances_or_is_absent(detector):
+    messages = messages_of(detector)
+    (own,), (flat,) = messages["uncertain_detections"].detections, messages["detections"].detections
+    assert (own.position_valid, own.velocity_valid) == (False, False)
+    for variances in (
+        own.position_covariance[::4],
+        own.velocity_covariance[::4],
+        flat.results[0].pose.covariance[::7],
+    ):
+        assert (variances >= 1e9).all()
+    assert (flat.bbox.center.position.x, flat.bbox.size_y) == (350, 60)
+    assert messages["detections_3d"] is messages["risk_grid"] is None
+
+
+def test_poses_are_metric_and_orientation_is_unknown(detector):
+    messages = messages_of(detector, camera=pinhole(), mount=Mount(1.65))
+    (own,) = messages["uncertain_detections"].detections
+    for topic in ("detections", "detections_3d"):
+        pose = messages[topic].detections[0].results[0].pose
+        covariance = pose.covariance.reshape(6, 6)
+        assert pose.pose.position == own.position
+        assert np.array_equal(covariance[:3, :3].ravel(), own.position_covariance)
+        assert (covariance.diagonal()[3:] >= 1e9).all()
+    assert messages["risk_grid"].header.frame_id == "optical_ground"
+    first, *rest = messages["markers"].markers
+    assert first.action == first.DELETEALL
+    assert sorted(marker.ns for marker in rest) == ["ellipses", "labels", "objects"]
+
+
+def test_a_blind_frame_has_no_array_that_would_read_as_a_clear_road(detector):
+    messages = messages_of(detector, "blind", camera=pinhole())
+    assert messages["detections"] is messages["detections_3d"] is None
+    assert messages["uncertain_detections"].state == "blind"
+
+
+def test_the_band_spans_the_90_percent_interval_and_the_scale_is_fixed():
+    result = result_of(detections_of([300, 100, 500, 300], 10))
+    changed = (draw_overlay(GREY, result)[200] != 90).any(axis=1)
+    assert np.flatnonzero(np.diff(changed)).tolist() == [283, 315, 483, 515]
+    result.heatmap[50:, 200:] = 0.01
+    mild = draw_overlay(GREY, result)[300, 1000]
+    result.heatmap[:20, 200:] = 0.25
+    assert draw_overlay(GREY, result)[300, 1000].tolist() == mild.tolist() != [90] * 3
+
+
+HASHES = {
+    "vision_msgs/msg/Detection2DArray": "214274120007f4a683866481336b70310268cfa107aebe9d594a6acf75bda968",
+    "vision_msgs/msg/Detection3DArray": "793f5eab9595ac1c0da07873cc859db42eae51f0ee76056db8562515d830e018",
+    "vision_msgs/msg/LabelInfo": "3d37df4015cdf660cc851c51897f2acd957e1ca6205ba0a99aebffb9406b0783",
+    "udet_ros/msg/UncertainDetection": "1650d5f0f3b5197a3eb7f5a8ff949826f0325a3949ccff596e2bd13cbaf95ccd",
+    "udet_ros/msg/UncertainDetectionArray": "f36f9d1fd7fabb4860c437309a0fcc14738530daab092aa02a356e94fcc15640",
+}
+
+
+@pytest.mark.parametrize("name", HASHES)
+def test_type_hashes_never_change(name):
+    """Recorded bags depend on ours, and the real vision_msgs has the others."""
+    assert typestore().hash_rihs01(name) == f"RIHS01_{HASHES[name]}"

@@ -1,0 +1,86 @@
+"""Builders that several tests share."""
+
+import numpy as np
+
+from udet_ros import Detections, Result
+from udet_ros.boxes import ious
+from udet_ros.camera import Camera
+from udet_ros.cli.main import run
+from udet_ros.io.images import write_image
+from udet_ros.model.architecture import KITTI_CLASSES
+
+SEEDS = range(5)
+KITTI_SIZE = (1242, 375)
+TINY = [
+    "--set=pretrained=false",
+    "--set=crop_height=128",
+    "--set=crop_width=128",
+    "--set=batch_size=2",
+]
+
+
+def udet(*arguments):
+    return run([str(argument) for argument in arguments])
+
+
+def pinhole(size=KITTI_SIZE, focal=720.0):
+    matrix = np.array([[focal, 0, size[0] / 2], [0, focal, size[1] / 2], [0, 0, 1]])
+    projection = np.column_stack([matrix, np.zeros(3)])
+    return Camera(size, tuple(projection.ravel().tolist()), tuple(matrix.ravel().tolist()))
+
+
+def random_boxes(random, count, width=640, height=320):
+    low = random.uniform(0, (width - 10, height - 10), (count, 2))
+    return np.hstack([low, low + random.uniform(4, 150, (count, 2))])
+
+
+def detections_of(boxes, deviation=1.0, class_id=0, score=0.9):
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    count = len(boxes)
+    class_ids = np.broadcast_to(class_id, count).copy()
+    scores = np.broadcast_to(score, count).astype(float)
+    return Detections(
+        boxes=boxes,
+        box_covariances=np.eye(4) * np.broadcast_to(deviation, count)[:, None, None] ** 2,
+        scores=scores,
+        class_ids=class_ids,
+        class_probabilities=np.eye(6)[class_ids] * scores[:, None],
+        class_variances=np.full((count, 6), 0.01),
+        supports=np.ones(count, int),
+    )
+
+
+def result_of(detections, size=KITTI_SIZE, state="ok"):
+    heatmap = np.zeros((-(-size[1] // 4), -(-size[0] // 4)), np.float32)
+    return Result(detections, heatmap, size, KITTI_CLASSES, "fused", True, 0.9, state)
+
+
+def counterparts(reference, other, min_score=0.6):
+    """Return the sure detections of `reference`, and those of `other` that overlap them most."""
+    sure = reference[reference.scores >= min_score]
+    assert len(sure)
+    return sure, other[ious(sure.boxes, other.boxes).argmax(axis=1)]
+
+
+def label_line(name, box, truncation=0, occlusion=0):
+    corners = " ".join(map(str, box))
+    return f"{name} {truncation} {occlusion} 0 {corners} 1.5 1.6 3.9 1.0 1.6 20.0 -1.5"
+
+
+def write_kitti(root, splits, suffix=".png"):
+    """Write frames that each show one bright Car, for lists of names by split."""
+    for part in ("ImageSets", "training/image_2", "training/label_2", "training/calib"):
+        (root / part).mkdir(parents=True)
+    for split, names in splits.items():
+        (root / f"ImageSets/{split}.txt").write_text("\n".join(names))
+        for name in names:
+            random = np.random.default_rng(int(name))
+            image = random.integers(90, size=(128, 256, 3), dtype=np.uint8)
+            left, top = random.integers(10, (170, 60))
+            image[top : top + 45, left : left + 70] = 230
+            write_image(root / f"training/image_2/{name}{suffix}", image)
+            line = label_line("Car", (left, top, left + 70, top + 45))
+            (root / f"training/label_2/{name}.txt").write_text(line + "\n")
+            projection = " ".join(map(str, pinhole((256, 128)).projection))
+            (root / f"training/calib/{name}.txt").write_text(f"P2: {projection}\n")
+    return root
