@@ -8,9 +8,10 @@ from scipy.optimize import minimize
 
 from udet_ros.arrays import Floats, Ints
 
-_WEIGHT_PENALTY = 2.0
-_OFFSET_PENALTY = 25.0
-"""Gaussian priors, as precisions. A rare class stays near the pooled fit."""
+_WEIGHT_PENALTY = 5.0
+_OFFSET_PENALTY = 150.0
+"""Gaussian priors, as precisions. They are strong, because a drive shows the same few objects
+again and again. A rare class stays near the pooled fit."""
 
 
 class Fit(NamedTuple):

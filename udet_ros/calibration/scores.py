@@ -11,8 +11,8 @@ from udet_ros.calibration.regression import regress
 from udet_ros.evaluation.summary import LOWEST_CUT
 from udet_ros.model.calibration import ScoreFeature
 
-_KEPT_RECALL = 0.975
-"""The promise is 95% on other drives, so half of the allowance is held back."""
+_KEPT_RECALL = 0.97
+"""The promise is 95% on other drives, so some of the allowance is held back."""
 _HIGHEST_CUT = 0.5
 _MIN_CLASS_HITS = 20
 

@@ -12,7 +12,14 @@ METHODS: tuple[Method, ...] = get_args(Method)
 
 EdgeFeature = Literal["learned", "redundancy", "extent", "logit", "border"]
 ScoreFeature = Literal[
-    "logit", "learned", "redundancy", "support", "rival", "height", "covered", "covering"
+    "logit",
+    "probability",
+    "learned",
+    "redundancy",
+    "support",
+    "disagreement",
+    "height",
+    "smallness",
 ]
 _Row = tuple[float, float, float, float]
 

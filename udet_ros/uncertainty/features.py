@@ -7,6 +7,9 @@ from udet_ros.boxes import edge_scales
 from udet_ros.model.calibration import EdgeFeature, ScoreFeature
 from udet_ros.uncertainty.redundancy import Clusters
 
+_SMALL_PX = 30
+"""In the network's input. Below this height, detections quickly become less reliable."""
+
 
 def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
     """Return N x 4 values of each feature that the network's outputs allow."""
@@ -27,15 +30,16 @@ def score_features(
     clusters: Clusters, edges: dict[EdgeFeature, Floats]
 ) -> dict[ScoreFeature, Floats]:
     """Return N values of each feature, given the clusters' `edge_features`."""
-    probabilities = clusters.probabilities
+    own = np.arange(len(clusters.boxes)), clusters.class_ids
+    log_heights = edges["extent"][:, 1]
     features: dict[ScoreFeature, Floats] = {
         "logit": edges["logit"][:, 0],
+        "probability": clusters.probabilities[own],
         "redundancy": edges["redundancy"].mean(axis=1),
         "support": np.log(clusters.supports),
-        "rival": 1 - probabilities.max(axis=1) / probabilities.sum(axis=1),
-        "height": edges["extent"][:, 1],
-        "covered": clusters.covered,
-        "covering": clusters.covering,
+        "disagreement": np.sqrt(clusters.class_spreads[own]),
+        "height": log_heights,
+        "smallness": np.maximum(np.log(_SMALL_PX) - log_heights, 0),
     }
     if "learned" in edges:
         features["learned"] = edges["learned"].mean(axis=1)

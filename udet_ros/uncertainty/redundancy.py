@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from udet_ros.arrays import Bools, Floats, Ints
-from udet_ros.boxes import edge_scales, ious, shares_inside
+from udet_ros.boxes import edge_scales, ious
 
 MAX_OBJECTS = 300
 OVERLAP = 0.5
@@ -45,10 +45,6 @@ class Clusters:
     """N: B."""
     at_border: Bools
     """N x 4: the edges at which the image ends."""
-    covered: Floats
-    """N: the largest share of the box that lies inside a more probable object's."""
-    covering: Floats
-    """N: the largest share of a more probable object's box that lies inside this one."""
     learned_box_variances: Floats
     """N x 4 (or 0): the weighted mean of the candidates' learned variances."""
     learned_class_variances: Floats
@@ -99,15 +95,11 @@ def cluster(candidates: Candidates, size: tuple[int, int]) -> Clusters:
     sums = totals(weights, weights * boxes, weights * boxes**2, weights * candidates.box_variances)
     edges = sums[:, 1:] / sums[:, :1]
     means, chances = edges[:, :4], totals(probabilities, probabilities**2) / supports[:, None]
-    shares = shares_inside(means, means)
-    earlier = np.arange(len(means))[:, None] > np.arange(len(means))
     return Clusters(
         boxes=means,
         probabilities=probabilities[leaders],
         supports=supports,
         at_border=np.abs(means - (0, 0, *size)) < _BORDER_PX,
-        covered=(shares * earlier).max(axis=1, initial=0),
-        covering=(shares * earlier.T).max(axis=0, initial=0),
         learned_box_variances=edges[:, 8:],
         learned_class_variances=candidates.class_variances[leaders],
         box_spreads=np.maximum(edges[:, 4:8] - means**2, 0),

@@ -1,0 +1,161 @@
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from cv_bridge import CvBridge
+from rclpy.serialization import deserialize_message
+from ros_support import OWN, QUICK, answer, assert_clean_exit
+from support import pinhole, udet
+
+from benchmarks.rig import TYPES, picture
+from udet_ros.camera import LEVEL_TO_OPTICAL, Camera, Transform
+from udet_ros.io.bag_reader import Bag
+from udet_ros.io.source import Losses
+from udet_ros.messages.common import camera_message, read_stamp, read_transforms, transforms_message
+from udet_ros.messages.outputs import OUTPUTS
+from udet_ros.messages.stored import typestore
+from udet_ros.ros.types import latched
+
+
+def info(camera):
+    return camera_message(TYPES, TYPES("std_msgs/Header"), camera)
+
+
+def test_a_frame_gives_the_librarys_result_under_its_own_header(rig, street, detector):
+    node, camera = rig.start_node("-r", "image:=front/raw", **QUICK), rig.publisher("front/raw")
+    topics = (OWN, "detections", "heatmap", "overlay")
+    for topic in topics:
+        rig.listen(topic)
+    own, flat, heatmap, overlay = messages = [answer(rig, camera, street, name) for name in topics]
+    for message in messages:
+        for part in (message, *getattr(message, "detections", ())):
+            assert (part.header.frame_id, part.header.stamp) == ("optical", message.header.stamp)
+
+    result = detector(street)
+    assert (own.image_width, own.method, own.calibrated) == (640, "fused", True)
+    assert [found.results[0].hypothesis.class_id for found in flat.detections] == result.labels
+    np.testing.assert_allclose(
+        [found.box_covariance for found in own.detections],
+        result.detections.box_covariances.reshape(-1, 16),
+    )
+    assert np.array_equal(CvBridge().imgmsg_to_cv2(heatmap), result.heatmap)
+    assert CvBridge().imgmsg_to_cv2(overlay).shape == street.shape
+
+    rig.listen("label_info", "vision_msgs/LabelInfo", latched())
+    rig.until(lambda: rig.heard["label_info"])
+    assert [entry.class_name for entry in rig.heard["label_info"][0].class_map] == own.class_names
+    assert answer(rig, camera, cv2.resize(street, (1920, 816))).image_width == 1920
+    assert_clean_exit(node)
+
+
+def test_metric_output_comes_with_a_usable_camera_info_and_says_why_not(rig, street):
+    optics = rig.publisher("camera_info", "sensor_msgs/CameraInfo", latched())
+    optics.publish(info(Camera((0, 0), (0,) * 12)))  # Once, before the node starts.
+    rig.start_node(**QUICK)
+    camera, _, _ = rig.publisher(), rig.listen(OWN), rig.listen("risk_grid")
+
+    def until_diagnostics_say(text):
+        rig.until(
+            lambda: text in rig.status()["positions"], every=lambda: answer(rig, camera, street)
+        )
+        return answer(rig, camera, street).detections[0]
+
+    assert not until_diagnostics_say("focal length is zero").position_valid
+    optics.publish(info(pinhole((800, 600))))
+    assert not until_diagnostics_say("is for 800x600 images").position_valid
+    optics.publish(info(pinhole((640, 272), 500)))
+    car = until_diagnostics_say("ok")
+    assert car.position_valid
+    assert 1 < car.position.z < 60
+    assert "camera_height" in rig.status()["risk_grid"]
+
+    pose = np.eye(4)
+    pose[:3, :3], pose[2, 3] = LEVEL_TO_OPTICAL.T, 1.4
+    mounting = transforms_message(TYPES, 0, [Transform("base_footprint", "mounted", pose)])
+    rig.publisher("/tf_static", "tf2_msgs/TFMessage", latched()).publish(mounting)
+    links = {}
+    rig.listen(
+        "/tf_static", "tf2_msgs/TFMessage", latched(9), lambda m: links.update(read_transforms(m))
+    )
+    grid = answer(rig, camera, street, "risk_grid", frame_id="mounted")
+    assert (min(grid.data), 0 in grid.data, max(grid.data) > 10) == (-1, False, True)
+    rig.until(lambda: grid.header.frame_id in links)
+    np.testing.assert_allclose(pose @ links[grid.header.frame_id].pose, np.eye(4), atol=1e-9)
+
+    rig.listen("markers")
+    rig.until(lambda: max(rig.heard["risk_grid"][-1].data) == -1)  # The camera is now stale.
+    rig.until(lambda: rig.heard["markers"] and len(rig.heard["markers"][-1].markers) == 1)
+
+
+def test_a_played_bag_gives_what_detect_writes(rig, drive, tmp_path):
+    assert udet("kitti2bag", drive, tmp_path / "bag") == 0
+    assert udet("detect", tmp_path / "bag", "--out", tmp_path / "out", "--bag", "--device=cpu") == 0
+    rig.start_node(warm_up_sizes="1242x375", device="cpu", use_sim_time=True)
+    listeners = [rig.listen(topic) for topic in OUTPUTS]
+    rig.until(
+        lambda: rig.status() and all(rig.node.count_publishers(s.topic_name) for s in listeners)
+    )
+    player = rig.start("-m", "udet_ros", "play", tmp_path / "bag", "--clock", "--rate=0.25")
+    rig.until(lambda: len(rig.heard["overlay"]) == 12)
+    for topic in OUTPUTS:
+        stored = Bag(tmp_path / "out/bag", Losses()).messages([f"/{topic}"])
+        for live, (record, _) in zip(rig.heard[topic][:12], stored, strict=True):
+            assert live == deserialize_message(record.data, type(live)), topic
+    rig.until(lambda: rig.status()["state"] == "stale")  # Though the clock has stopped.
+    assert (player.popen.wait(), "published 12 frames" in player.log) == (0, True)
+
+
+@pytest.mark.parametrize("sim_time", [False, True])
+def test_a_looping_source_gets_new_tracks(rig, drive, sim_time):
+    rig.listen(OWN)
+    rig.start_node(warm_up_sizes="1242x375", use_sim_time=sim_time, image_transport="compressed")
+    player = rig.start("-m", "udet_ros", "play", drive, "--loop", "--compressed", "--clock")
+
+    def jumps():
+        return np.flatnonzero(np.diff([read_stamp(m.header) for m in rig.heard[OWN]]) < 0)
+
+    rig.until(lambda: len(jumps()) == 2)
+    ids = [{found.track_id for found in message.detections} for message in rig.heard[OWN]]
+    last = jumps()[1]
+    assert ids[last] & ids[last - 1]
+    assert min(ids[last + 1]) > max(ids[last])
+    assert_clean_exit(player)
+
+
+def test_bags_declare_the_types_that_are_on_the_wire(rig):
+    for topic, output in OUTPUTS.items():
+        (end,) = rig.node.get_publishers_info_by_topic(rig.publisher(topic, output.type).topic_name)
+        if hasattr(end, "topic_type_hash"):  # Not on Humble.
+            assert str(end.topic_type_hash) == typestore().hash_rihs01(end.topic_type)
+
+
+def test_a_planner_imports_the_messages_without_torch():
+    code = "import sys, udet_ros.msg; print('torch' in sys.modules, 'cv2' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False"] * 2
+
+
+def test_the_example_slows_for_objects_and_stops_when_blind_or_silent(rig, street, pytestconfig):
+    rig.start_node(**QUICK)
+    rig.start(pytestconfig.rootpath / "examples/speed_limit.py")
+    camera, limits = rig.publisher(), rig.heard["speed_limit"]
+    rig.listen("speed_limit", "std_msgs/Float32")
+    sent = iter(range(1, 10**6))
+
+    def settles(image, wanted):
+        limits.clear()
+        rig.until(
+            lambda: len(limits) > 5 and all(wanted(limit.data) for limit in limits[-5:]),
+            every=lambda: image is None or camera.publish(picture(image, next(sent))),
+        )
+        return limits[-1].data
+
+    stripes = np.broadcast_to(
+        np.arange(272, dtype=np.uint8)[:, None, None] // 34 % 2 * 99, street.shape
+    )
+    clear = settles(stripes, lambda limit: limit > 5)
+    assert settles(street, lambda limit: 0 < limit < clear - 1)
+    assert settles(np.zeros_like(street), lambda limit: limit == 0) == 0
+    settles(stripes, lambda limit: limit > 5)
+    assert settles(None, lambda limit: limit == 0) == 0
