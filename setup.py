@@ -1,10 +1,63 @@
 """The Python package. colcon does not read this file; it builds from CMakeLists.txt."""
 
+import importlib.util
+import runpy
+import shutil
+import tempfile
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Distribution, find_packages, setup
+from setuptools.command.build_py import build_py
+
+ROOT = Path(__file__).resolve().parent
+HAS_ROS = importlib.util.find_spec("rosidl_adapter") is not None
+"""Only without build isolation. Otherwise pip gives the library and the offline commands."""
+
+PRELOAD = """
+import ctypes as _ctypes
+import pathlib as _pathlib
+
+# ROS opens these by name, and this folder is not on the library path.
+for _library in _pathlib.Path(__file__).parents[1].glob("libudet_ros__*.so"):
+    _ctypes.CDLL(str(_library))
+"""
+
+
+class BuildWithMessages(build_py):
+    """Adds `udet_ros.msg`, from the same CMake build that colcon runs."""
+
+    def run(self) -> None:
+        """Build the Python files, and then the messages."""
+        super().run()
+        if not HAS_ROS or self.editable_mode:
+            return
+        install = runpy.run_path(str(ROOT / "environment/ament_build.py"))["install"]
+        package = Path(self.build_lib) / "udet_ros"
+        with tempfile.TemporaryDirectory() as name:
+            prefix, options = (
+                Path(name),
+                ["-DUDET_PYTHON_FROM_PIP=ON", "-DCMAKE_INSTALL_RPATH=$ORIGIN"],
+            )
+            install(ROOT, prefix / "udet_ros", prefix, *options)
+            (generated,) = prefix.glob("**/*-packages/udet_ros")
+            shutil.copytree(generated / "msg", package / "msg", dirs_exist_ok=True)
+            for library in (*generated.glob("*.so"), *prefix.glob("lib/*.so")):
+                shutil.copy(library, package)
+        with (package / "msg/__init__.py").open("a") as file:
+            file.write(PRELOAD)
+
+
+class Platform(Distribution):
+    """A wheel with compiled messages suits only its own platform."""
+
+    def has_ext_modules(self) -> bool:
+        """Tell whether there are any."""
+        return HAS_ROS
+
 
 setup(
+    cmdclass={"build_py": BuildWithMessages},
+    distclass=Platform,
     name="udet_ros",
     version="0.1.0",
     description="A camera object detector with calibrated covariances and an uncertainty heatmap",
@@ -41,7 +94,13 @@ setup(
     extras_require={
         "train": ["jinja2>=3.1", "matplotlib>=3.8", "tensorboard>=2.16"],
         "export": ["onnx>=1.17", "onnxruntime>=1.20", "onnxscript>=0.3"],
-        "benchmarks": ["udet_ros[train]", "nncf>=2.14", "psutil>=5.9", "ultralytics>=8.4"],
+        "benchmarks": [
+            "udet_ros[train]",
+            "lap>=0.5.12",
+            "nncf>=2.14",
+            "psutil>=5.9",
+            "ultralytics>=8.4",
+        ],
         "test": [
             "udet_ros[export,train]",
             "import-linter>=2.1",

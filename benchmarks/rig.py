@@ -24,7 +24,7 @@ from udet_ros.ros.transport import PROFILE_VARIABLES
 from udet_ros.ros.types import RosTypes, message_class
 
 TYPES = RosTypes()
-PATIENCE_S = 120
+PATIENCE_S = 90
 """Only a failure waits this long."""
 
 

@@ -1,14 +1,13 @@
 """Build the messages that no wheel has, and ours, into the running virtual environment."""
 
-import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
 import yaml
+from ament_build import install
 
 ROOT = Path(__file__).resolve().parents[1]
 PREFIX = Path(sys.prefix)
@@ -45,33 +44,8 @@ def write_package(folder: Path, messages: dict[str, list[str]]) -> Path:
     return folder
 
 
-def install(source: Path, build: Path, *options: str) -> None:
-    """Build an ament package into the prefix. Its log is shown only if that fails."""
-    print(f"building the messages of {build.name}", flush=True)
-    environment = os.environ | {
-        "AMENT_PREFIX_PATH": str(PREFIX),
-        "CMAKE_PREFIX_PATH": str(PREFIX),
-        "PATH": f"{PREFIX / 'bin'}{os.pathsep}{os.environ['PATH']}",
-    }
-    settings = [
-        "-DBUILD_TESTING=OFF",
-        f"-DCMAKE_INSTALL_PREFIX={PREFIX}",
-        f"-DCMAKE_PROJECT_INCLUDE={ROOT / 'environment' / 'wheel_includes.cmake'}",
-        f"-DPython3_EXECUTABLE={sys.executable}",
-    ]
-    for arguments in (
-        ["-S", str(source), "-B", str(build), *settings, *options],
-        ["--build", str(build), "--target", "install", "--parallel", str(os.cpu_count())],
-    ):
-        step = subprocess.run(
-            ["cmake", *arguments], env=environment, capture_output=True, text=True, check=False
-        )
-        if step.returncode:
-            sys.exit(f"{step.stdout}{step.stderr}\nbuilding {build.name} failed")
-
-
 def main() -> None:
-    """Build the three packages."""
+    """Build the three packages or, with `--upstream-only`, the first two."""
     missing = {
         "vision_msgs": yaml.safe_load((ROOT / "udet_ros/messages/vision_msgs.yaml").read_text()),
         "tf2_msgs": {"TFMessage": ["geometry_msgs/TransformStamped[] transforms"]},
@@ -79,8 +53,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for package, messages in missing.items():
-            install(write_package(scratch / "src" / package, messages), scratch / package)
-        install(ROOT, scratch / "udet_ros", "-DUDET_PYTHON_FROM_PIP=ON")
+            install(write_package(scratch / "src" / package, messages), scratch / package, PREFIX)
+        if "--upstream-only" in sys.argv:
+            return
+        install(ROOT, scratch / "udet_ros", PREFIX, "-DUDET_PYTHON_FROM_PIP=ON")
     # The generator's empty __init__.py would hide the checkout, which pip installed as editable.
     generated = Path(sysconfig.get_path("purelib")) / "udet_ros"
     (generated / "__init__.py").unlink()

@@ -10,7 +10,6 @@ from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 from std_msgs.msg import Float32
-
 from udet_ros.msg import UncertainDetectionArray
 
 TOP_SPEED, BRAKING, MARGIN, HALF_LANE = 14.0, 3.0, 3.0, 1.8  # m/s, m/s^2, m, m

@@ -1,4 +1,4 @@
-"""The demo's subscriber. It records the node's outputs until standard input says how many to expect."""
+"""The demo's subscriber. It records the outputs until standard input says how many were sent."""
 
 import select
 import sys

@@ -102,9 +102,9 @@ def test_a_cut_off_bag_gives_what_is_left_and_reports_the_loss(tmp_path, write):
 
 def test_several_cameras_are_listed_and_one_can_be_chosen(tmp_path):
     write_ros2(tmp_path / "bag", topics=["/a/image", "/b/image"])
-    with pytest.raises(UdetError, match="several cameras.*/a/image, /b/image"):
+    with pytest.raises(UdetError, match=r"several cameras.*/a/image, /b/image"):
         open_source(tmp_path / "bag")
-    with pytest.raises(UdetError, match="no images on /c.*/a/image, /b/image"):
+    with pytest.raises(UdetError, match=r"no images on /c.*/a/image, /b/image"):
         open_source(tmp_path / "bag", topic="/c")
     assert assert_reads(open_source(tmp_path / "bag", topic="b/image"))[0].camera is None
 

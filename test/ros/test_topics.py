@@ -23,6 +23,20 @@ def info(camera):
     return camera_message(TYPES, TYPES("std_msgs/Header"), camera)
 
 
+def assert_same(a, b):
+    """To rounding: the mounting has been through a quaternion once more on its way to the node."""
+    if hasattr(a, "get_fields_and_field_types"):
+        for name in a.get_fields_and_field_types():
+            assert_same(getattr(a, name), getattr(b, name))
+    elif isinstance(a, list):
+        for pair in zip(a, b, strict=True):
+            assert_same(*pair)
+    elif isinstance(a, float | np.ndarray):
+        np.testing.assert_allclose(a, b, rtol=1e-6, atol=1e-6)
+    else:
+        assert a == b
+
+
 def test_a_frame_gives_the_librarys_result_under_its_own_header(rig, street, detector):
     node, camera = rig.start_node("-r", "image:=front/raw", **QUICK), rig.publisher("front/raw")
     topics = (OWN, "detections", "heatmap", "overlay")
@@ -102,7 +116,7 @@ def test_a_played_bag_gives_what_detect_writes(rig, drive, tmp_path):
     for topic in OUTPUTS:
         stored = Bag(tmp_path / "out/bag", Losses()).messages([f"/{topic}"])
         for live, (record, _) in zip(rig.heard[topic][:12], stored, strict=True):
-            assert live == deserialize_message(record.data, type(live)), topic
+            assert_same(live, deserialize_message(record.data, type(live)))
     rig.until(lambda: rig.status()["state"] == "stale")  # Though the clock has stopped.
     assert (player.popen.wait(), "published 12 frames" in player.log) == (0, True)
 

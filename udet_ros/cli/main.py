@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -15,6 +17,7 @@ from udet_ros.errors import UdetError
 _log = logging.getLogger(__name__)
 
 FAILED, INTERRUPTED = 1, 130
+_CLEAN_UP_S = 3
 _EXTRAS = {
     "matplotlib": "train",
     "tensorboard": "train",
@@ -67,20 +70,23 @@ def main() -> NoReturn:
     quiet = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
     for name, value in (quiet | {"HF_HUB_DISABLE_TELEMETRY": "1"}).items():
         os.environ.setdefault(name, value)
+    interrupts = [-math.inf]
+
+    def interrupt(*_: object) -> None:
+        # Under `ros2 launch`, Ctrl-C arrives twice, and the second would break the clean-up.
+        if time.monotonic() - interrupts[-1] > _CLEAN_UP_S:
+            interrupts.append(time.monotonic())
+            raise KeyboardInterrupt
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+        signal.signal(number, interrupt)
     try:
         code = run(sys.argv[1:])
     except BaseException:
         # Libraries wrap an interrupt in errors of their own.
-        if signal.getsignal(signal.SIGINT) is _interrupt:
+        if len(interrupts) == 1:
             raise
         code = 0 if sys.argv[1:2] in (["node"], ["play"]) else INTERRUPTED
-    sys.exit(code)
-
-
-def _interrupt(*_: object) -> None:
-    """Interrupt once. Under `ros2 launch`, Ctrl-C arrives twice, and would break the clean-up."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
+    sys.exit(code)

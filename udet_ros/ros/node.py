@@ -1,5 +1,6 @@
 """The detector as a lifecycle node. Configuring loads the model, and activating subscribes."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -7,9 +8,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import rclpy
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import SetParametersResult
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from udet_ros.arrays import check_size
@@ -26,6 +27,8 @@ from udet_ros.runtime.detector import Detector
 from udet_ros.settings import TUNABLE, CameraSettings, Settings
 
 _log = logging.getLogger(__name__)
+
+_SPIN_S = 0.5
 
 
 class DetectorNode(LifecycleNode):  # type: ignore[misc]
@@ -62,7 +65,9 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
     def on_cleanup(self, _state: Any) -> Any:
         """Free the model."""
         self._detector = None
-        return _attempt(self.stop)
+        outcome = _attempt(self.stop)
+        gc.collect()  # Cycles through callbacks would keep the compiled networks and their threads.
+        return outcome
 
     on_shutdown = on_cleanup
 
@@ -160,6 +165,9 @@ def run_node(arguments: Sequence[str]) -> None:
                 for trigger in (node.trigger_configure, node.trigger_activate):
                     if node.options.autostart and trigger() != TransitionCallbackReturn.SUCCESS:
                         raise UdetError("the node could not start, for the reason above")
-                rclpy.spin(node)
+                executor = SingleThreadedExecutor()
+                executor.add_node(node)
+                while True:  # Python sees Ctrl-C only between waits.
+                    executor.spin_once(_SPIN_S)
             finally:
                 node.stop()

@@ -1,0 +1,62 @@
+"""Each box loss on one short, equal budget, scored on the calibration frames."""
+
+from argparse import Namespace
+
+import torch
+
+from udet_ros import Detector
+from udet_ros.calibration.methods import fit_method
+from udet_ros.evaluation.box_figures import nll_gain
+from udet_ros.evaluation.summary import Run
+from udet_ros.io.datasets import read_split
+from udet_ros.io.images import read_image
+from udet_ros.model.file import Model
+from udet_ros.runtime.devices import choose_device
+from udet_ros.settings import Settings
+from udet_ros.training.loop import train
+from udet_ros.training.recipe import Recipe
+from udet_ros.training.team import Member
+
+RUNS: dict[str, dict[str, object]] = {
+    "smooth_l1": {"box_loss": "smooth_l1", "architecture": {"variances": False}},
+    "eq1": {"box_loss": "eq1"},
+    "eq2": {"box_loss": "eq2"},
+    "laplace_nll": {"box_loss": "laplace_nll"},
+    "laplace_kl": {"box_loss": "laplace_kl"},
+    "laplace_kl_heuristic": {},
+    "seed1": {"seed": 1},
+}
+"""The last repeats the one before it with another seed, to show the noise."""
+
+
+def run(options: Namespace) -> None:
+    """Train what `--runs` lacks, and print a Markdown table. `val` is left alone."""
+    training, held = (read_split(options.data / "kitti", name) for name in ("train", "calib"))
+    member = Member(torch.device(choose_device("auto")[0]))
+    print(
+        "| Run | Car | Pedestrian | Cyclist | Van, Truck, Tram | NLL gain | Gradient p99 / median |"
+    )
+    for name, changes in RUNS.items():
+        path, recipe = options.runs / name / "model.safetensors", {"steps": options.steps} | changes
+        if not path.exists():
+            checkpoint = path.with_stem("checkpoint")
+            train(training, Recipe.checked(recipe, name), checkpoint, member, lambda *_: None).save(
+                path
+            )
+        model = Model.load(path)
+        observer, method = Detector(model, Settings()).observer, model.methods[0]
+        seen = [observer(read_image(frame.image)) for frame in held.frames]
+        fitted = {method: fit_method(method, held.frames, seen, model.classes)}
+        detector = Detector(
+            model.updated(calibrations=fitted), Settings(method=method, min_score=0)
+        )
+        scored = Run(held.frames, [detector.conclude(evidence) for evidence in seen])
+        aps = {key: levels["moderate"]["ap40"] for key, levels in scored.ap().items()}
+        rare = (aps["Van"] + aps["Truck"] + aps["Tram"]) / 3
+        norms = model.header.provenance["late_gradient_norms"]
+        print(
+            f"| {name} | {aps['Car']:.1f} | {aps['Pedestrian']:.1f} | {aps['Cyclist']:.1f} "
+            f"| {rare:.1f} | {nll_gain(scored.samples.hits):.3f} "
+            f"| {norms['p99'] / norms['median']:.2f} |",
+            flush=True,
+        )
