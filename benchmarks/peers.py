@@ -21,8 +21,8 @@ def run(options: Namespace) -> None:
         field[f"udet_ros, {detector.observer.engine}"] = detector
     for name in rivals.NETWORKS:
         field |= rivals.on_openvino(name, images[0])
-    field["YOLO26n, predict at 384x1248"] = rivals.as_shipped((384, 1248))
-    field["YOLO26n, predict at 640"] = rivals.as_shipped(640)
+    field["YOLO26n, predict at 384x1248"] = rivals.as_shipped(images[0], (384, 1248))
+    field["YOLO26n, predict at 640"] = rivals.as_shipped(images[0], 640)
     growth = {name: _growth(partial(rival, images[0])) for name, rival in field.items()}
     timings = race(field, images, rounds=6)
     ours = next(iter(timings.values())).median

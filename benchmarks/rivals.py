@@ -106,7 +106,7 @@ class Rival:
         boxes, scores = boxes[kept], scores[kept]
         if self._suppresses:
             boxes = boxes[suppress(boxes, scores)]
-        return boxes * np.tile(self._scaling.zoom, 2)
+        return np.asarray(boxes * (self._scaling.zoom * 2))
 
 
 def scaled(image: Image) -> tuple[Scaling, Image]:
@@ -151,9 +151,10 @@ def on_openvino(name: str, image: Image, *, int8: bool = True) -> dict[str, Riva
     return {f"{name}, OpenVINO {precision}": rival(graph) for precision, graph in graphs.items()}
 
 
-def as_shipped(size: int | tuple[int, int]) -> Callable[[Image], object]:
+def as_shipped(image: Image, size: int | tuple[int, int]) -> Callable[[Image], object]:
     """Return YOLO26n's own `predict` on the CPU, at a longest side or a height and width."""
     model = ultralytics.YOLO("yolo26n.yaml")
+    _settled(model.model, torch.from_numpy(scaled(image)[1]))
 
     def predict(image: Image) -> object:
         found = model.predict(image, imgsz=size, device="cpu", conf=0, max_det=10, verbose=False)

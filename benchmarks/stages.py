@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
         scaling.place(image, backend.canvas)
         return backend.run()
 
-    rivals = {
+    rivals: dict[str, Any] = {
         "whole frame": detector,
         "without uncertainty": plain,
         "scale and dense module": dense,

@@ -43,7 +43,8 @@ def ours(constant: Floats | None = None) -> Follow:
     def follow(found: Detections, stamp: int) -> Tracked:
         if constant is not None:
             found = replace(found, box_covariances=np.tile(constant, (len(found), 1, 1)))
-        return Tracked(tracker(found, Positions.unknown(len(found)), stamp).ids, found.boxes)
+        ids = tracker(found, Positions.unknown(len(found)), stamp).ids
+        return Tracked(ids[ids > 0], found.boxes[ids > 0])
 
     return follow
 

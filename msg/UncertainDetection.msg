@@ -20,7 +20,7 @@ float64[16] box_covariance
 # How many of the network's boxes were merged into this one. At least 1.
 uint32 support
 
-# Whether track_id means anything.
+# Whether track_id means anything. A weak detection must be seen for a few frames first.
 bool track_valid
 # The same for the same object in later frames of this camera. Never reused while a node runs.
 uint64 track_id

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -45,11 +45,14 @@ class Lens:
         if self.fisheye:
             rays = cv2.fisheye.undistortPoints(points, self.matrix, coefficients)
         else:
-            rays = _undistort(points, self.matrix, coefficients, None, None, criteria=_CONVERGED)
+            rays = _undistort(
+                points, self.matrix, coefficients, R=None, P=None, criteria=_CONVERGED
+            )
         return np.asarray(rays, float).reshape(pixels.shape)
 
 
-_undistort = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)  # OpenCV 5 merged the two.
+# OpenCV 5 merged the two.
+_undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 @dataclass(frozen=True)

@@ -16,41 +16,41 @@ class Settings(Schema):
     """How a model is run."""
 
     device: str = Field(
-        "auto",
+        default="auto",
         pattern=DEVICE_PATTERN,
         description="auto (the GPU if there is one), cpu, cuda or cuda:N.",
     )
     backend: Literal["auto", "openvino", "torch"] = Field(
-        "auto",
+        default="auto",
         description="auto (the fastest for the device), openvino, or torch (the eager float32 "
         "reference).",
     )
     precision: Literal["auto", "float32"] = Field(
-        "auto",
+        default="auto",
         description="auto (float16 on a GPU, and int8 on OpenVINO if calibration allowed it) or "
         "float32.",
     )
     method: Literal["auto", "attenuation", "redundancy", "fused"] = Field(
-        "auto",
+        default="auto",
         description="The source of uncertainty: attenuation, redundancy or fused. auto is fused, "
         "or redundancy for a model without variance outputs.",
     )
     min_score: float = Field(
-        MODEL_CUT,
+        default=MODEL_CUT,
         ge=MODEL_CUT,
         le=1,
         description="Drop detections that score less. A negative value takes the cut that "
         "calibration stored in the model.",
     )
     max_class_variance: float = Field(
-        0.25,
+        default=0.25,
         gt=0,
         le=0.25,
         description="The paper's cut-off: drop detections whose class probability has a larger "
         "variance. 0.25 keeps all.",
     )
     pixel_budget: int = Field(
-        384 * 1248,
+        default=384 * 1248,
         ge=128 * 128,
         le=3840 * 2160,
         description="The image is scaled to about this many pixels, keeping its aspect ratio.",
@@ -61,27 +61,27 @@ class CameraSettings(Schema):
     """What is particular to one camera."""
 
     mask: str = Field(
-        "",
+        default="",
         description="Drop detections that lie mostly in these polygons. Corners are x,y in "
         "shares of the image's width and height, and `;` separates polygons. A bonnet: "
         "`0,0.85 1,0.85 1,1 0,1`.",
     )
     camera_height: float = Field(
-        0,
+        default=0,
         ge=0,
         le=50,
         description="Of the lens above the ground, in metres. With 0, height and tilt come from "
         "the static transform to base_footprint, if there is one.",
     )
     camera_pitch: float = Field(
-        0,
+        default=0,
         ge=-1,
         le=1,
         description="How far the camera looks below the horizon, in radians. It goes with "
         "camera_height.",
     )
     optics: Literal["auto", "raw", "rectified"] = Field(
-        "auto",
+        default="auto",
         description="Whether images are raw (K and D apply) or rectified (P applies). auto is "
         "rectified if the topic's name has `rect` in it or K and D do not fit the image.",
     )

@@ -19,7 +19,7 @@ class Fit(NamedTuple):
 
     intercept: float
     weights: Floats
-    offsets: list[Floats]
+    offsets: Sequence[Floats]
     predictions: Floats
 
 

@@ -16,7 +16,7 @@ _ALARM = (40, 40, 220)
 _OUTWARD = np.array([-1, -1, 1, 1])
 
 _OPACITIES = _MAX_OPACITY * np.minimum(np.linspace(0, 1.5, 256), 1)[:, None, None]
-_COLOURS = cv2.applyColorMap(np.linspace(60, 255, 256).astype(np.uint8), cv2.COLORMAP_INFERNO)
+_COLOURS = cv2.applyColorMap(np.linspace([60], [255], 256).astype(np.uint8), cv2.COLORMAP_INFERNO)
 _TINTS = (_COLOURS * _OPACITIES).astype(np.uint8)
 _TRANSMISSIONS = np.repeat(255 * (1 - _OPACITIES), 3, axis=2).astype(np.uint8)
 

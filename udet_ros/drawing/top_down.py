@@ -30,7 +30,7 @@ def draw_top_down(
     cells = grid.T[::-1, ::-1]
     colours = cv2.applyColorMap((70 + 1.85 * cells.clip(0)).astype(np.uint8), cv2.COLORMAP_INFERNO)
     colours[cells < 0] = _UNKNOWN
-    picture = cv2.resize(colours, (width, height), interpolation=cv2.INTER_NEAREST)
+    picture: Image = cv2.resize(colours, (width, height), interpolation=cv2.INTER_NEAREST)
 
     def pixel(point: Floats) -> tuple[int, int]:
         forward, left = np.clip(point - ORIGIN_M, -1e3, 1e3) * per_metre

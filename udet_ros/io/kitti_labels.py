@@ -83,7 +83,12 @@ def read_objects(path: Path, *, scored: bool = False) -> Objects:
         rows.append([*row[3:7], *row[:2], *row[7:14], row[-1] if scored else math.nan])
     table = np.array(rows, dtype=float).reshape(-1, 14)
     return Objects(
-        np.array(names, dtype=str), table[:, :4], *table.T[4:6], table[:, 6:13], table[:, 13]
+        np.array(names, dtype=str),
+        table[:, :4],
+        table[:, 4],
+        table[:, 5],
+        table[:, 6:13],
+        table[:, 13],
     )
 
 

@@ -59,7 +59,7 @@ def markers(types: Types, header: Any, scene: Scene) -> Any:
         foot = centre - up * (height / 2 - 0.1)
         add(i, _CYLINDER, "ellipses", foot, (*2 * halves, 0.05), turn=turn, alpha=0.8)
         # RViz draws a space several letters wide, so the label has none.
-        text = f"{labels[i]}#{scene.tracks.ids[i]}\n{scene.result.detections.scores[i]:.2f}"
+        text = f"{labels[i]}#{scene.tracks.ids[i] or '?'}\n{scene.result.detections.scores[i]:.2f}"
         add(i, _TEXT, "labels", centre + up * (height / 2 + 0.8), (0, 0, 0.6), text=text)
         travel = scene.tracks.velocities[i] @ axes * _ARROW_S
         if travel.any():

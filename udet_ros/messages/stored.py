@@ -20,7 +20,7 @@ def typestore() -> Typestore:
     upstream = read_yaml(Path(__file__).with_name("vision_msgs.yaml"))
     texts = {f"vision_msgs/{name}": "\n".join(fields) for name, fields in upstream.items()}
     texts |= {f"udet_ros/{path.stem}": read_text(path) for path in SHARE.glob("msg/*.msg")}
-    types = {}
+    types: dict[str, Any] = {}
     for name, text in texts.items():
         types |= get_types_from_msg(text, full_name(name))
     store = get_typestore(Stores.ROS2_JAZZY)

@@ -18,21 +18,23 @@ _Shapes = tuple[tuple[PositiveFloat, PositiveFloat], ...]
 class Architecture(Schema):
     """Everything needed to rebuild a network before its weights are loaded."""
 
-    classes: tuple[str, ...] = Field(KITTI_CLASSES, min_length=1)
+    classes: tuple[str, ...] = Field(default=KITTI_CLASSES, min_length=1)
     backbone: str = Field(
-        "mobilenetv4_conv_small.e2400_r224_in1k",
+        default="mobilenetv4_conv_small.e2400_r224_in1k",
         # No colon: timm would read `hf-hub:NAME` from the network.
         pattern=r"^[\w.]+$",
         description="A timm model name.",
     )
     skipped: tuple[str, ...] = Field(
-        ("blocks.4",),
+        default=("blocks.4",),
         description="Backbone modules to leave out. The default is the 960-channel widening "
         "layer, which serves only ImageNet's classifier.",
     )
-    width: int = Field(64, ge=8, le=512, description="Channels of the pyramid and the heads.")
-    variances: bool = Field(True, description="Give each logit and edge a variance output.")
+    width: int = Field(
+        default=64, ge=8, le=512, description="Channels of the pyramid and the heads."
+    )
+    variances: bool = Field(default=True, description="Give each logit and edge a variance output.")
     anchors: tuple[_Shapes, _Shapes, _Shapes] = Field(
-        (((20, 48), (48, 32)), ((44, 104), (104, 64)), ((96, 200), (240, 144))),
+        default=(((20, 48), (48, 32)), ((44, 104), (104, 64)), ((96, 200), (240, 144))),
         description="Width and height of each anchor at each level, in input pixels.",
     )

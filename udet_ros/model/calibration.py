@@ -40,7 +40,7 @@ class Calibration(Schema):
     score_weights: dict[ScoreFeature, float] = {"logit": 1}
     """Of the logit of the score."""
     class_score_biases: dict[str, float] = {}
-    min_score: float = Field(0.2, ge=0, le=1, description="The default score cut.")
+    min_score: float = Field(default=0.2, ge=0, le=1, description="The default score cut.")
 
     @field_validator("correlations")
     @classmethod

@@ -35,7 +35,8 @@ class _Rounded(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         features = torch.fake_quantize_per_tensor_affine(features, self._step, 0, *self._levels)
-        return self.layer._conv_forward(features, self._weight(), self._bias)
+        output: Tensor = self.layer._conv_forward(features, self._weight(), self._bias)
+        return output
 
     def _weight(self) -> Tensor:
         return torch.fake_quantize_per_channel_affine(

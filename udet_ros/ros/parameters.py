@@ -39,7 +39,7 @@ def _add_constraints(descriptor: Any, rules: dict[str, Any]) -> None:
     if "enum" in rules:
         descriptor.additional_constraints = f"one of {', '.join(rules['enum'])}"
     elif "maximum" in rules:
-        low, high = rules.get("minimum", rules.get("exclusiveMinimum")), rules["maximum"]
+        low, high = rules["minimum" if "minimum" in rules else "exclusiveMinimum"], rules["maximum"]
         descriptor.additional_constraints = f"from {low} to {high}"
         if rules["type"] == "integer":
             descriptor.integer_range = [IntegerRange(from_value=low, to_value=high, step=1)]

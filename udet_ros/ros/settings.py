@@ -12,26 +12,33 @@ MAX_CAMERAS = 16
 class NodeSettings(Schema):
     """With `Settings` and `CameraSettings`, these are the node's parameters."""
 
-    model: str = Field("", description="The path of a model file. Empty for the bundled model.")
+    model: str = Field(
+        default="", description="The path of a model file. Empty for the bundled model."
+    )
     cameras: tuple[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], ...] = Field(
-        (),
+        default=(),
         max_length=MAX_CAMERAS,
         description="Names of several cameras, each with its topics and parameters under its "
         "name. Empty for one camera with neither.",
     )
     image_transport: Literal["raw", "compressed"] = Field(
-        "raw", description="raw subscribes to image, and compressed to image/compressed."
+        default="raw", description="raw subscribes to image, and compressed to image/compressed."
     )
     warm_up_sizes: tuple[Annotated[str, Field(pattern=r"^\d+x\d+$")], ...] = Field(
-        ("1242x375", "1280x720", "640x480"),
+        default=("1242x375", "1280x720", "640x480"),
         max_length=MAX_CAMERAS,
         description="Image sizes, in pixels, to compile for at start-up. One serves all larger "
         "sizes of its shape. Any other shape compiles on its first frame.",
     )
     stale_after: float = Field(
-        0.7, ge=0.05, le=60, description="Seconds without a new frame until a camera is stale."
+        default=0.7,
+        ge=0.05,
+        le=60,
+        description="Seconds without a new frame until a camera is stale.",
     )
-    autostart: bool = Field(True, description="Configure and activate without being told to.")
+    autostart: bool = Field(
+        default=True, description="Configure and activate without being told to."
+    )
 
     @field_validator("cameras", "warm_up_sizes", mode="before")
     @classmethod

@@ -61,7 +61,7 @@ def _convert(model: Model, width: int, height: int, precision: Precision) -> byt
     example = torch.zeros(1, height, width, 3, dtype=torch.uint8)
     with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
         warnings.simplefilter("ignore")  # Tracing warns that shapes become constants.
-        traced = torch.jit.trace(dense, example, check_trace=False)  # type: ignore[no-untyped-call]
+        traced = torch.jit.trace(dense, example, check_trace=False)
         graph = openvino.convert_model(traced, example_input=example, input=[tuple(example.shape)])
         path = Path(folder) / "network.xml"
         openvino.save_model(graph, path, compress_to_fp16=False)

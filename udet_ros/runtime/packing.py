@@ -1,6 +1,6 @@
 """The layout of the one vector that the dense module returns."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,8 @@ _MIN_PROBABILITY = 0.02
 _MIN_SIDE_PX = 2
 
 
-class Packing(NamedTuple):
+@dataclass(frozen=True)
+class Packing:
     """The candidates' fields row by row, the heatmap's grid if learned, and scene features."""
 
     architecture: Architecture

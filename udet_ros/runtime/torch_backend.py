@@ -40,7 +40,7 @@ class CudaGraph(Eager):
         with torch.cuda.device(device):
             super().__init__(dense, device)
             # Libraries set themselves up on first use, which a capture must not see.
-            stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            stream = torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 for _ in range(_WARM_UP_RUNS):

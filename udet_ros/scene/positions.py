@@ -71,7 +71,7 @@ class Locator:
         self._known = np.array([name in priors for name in classes])
         self._means = np.ones((len(classes), 3))
         self._squares = np.tile(np.eye(3) + 1, (len(classes), 1, 1))
-        for index in np.flatnonzero(self._known):
+        for index in np.flatnonzero(self._known).tolist():
             prior = priors[classes[index]]
             half = self._means[index] = np.divide(prior.mean, 2)
             self._squares[index] = np.divide(prior.covariance, 4) + np.outer(half, half)

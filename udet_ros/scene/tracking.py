@@ -1,9 +1,10 @@
 """Identities and velocities, from filters that take each detection's own covariance as noise."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from udet_ros.arrays import Bools, Floats, Ints
@@ -13,6 +14,9 @@ from udet_ros.scene.kalman import Filters
 from udet_ros.scene.positions import Positions
 
 _MAX_UNSEEN_S = 1.0
+_CONFIRMING_EVIDENCE = 0.85
+_MEMORY_S = 0.3
+"""A track gets its id when its scores, fading over this time, add up to that much."""
 _GATE = 30.0
 """The squared Mahalanobis distance over four edges beyond which a pair cannot match."""
 _SURE_OVERLAP = 0.3
@@ -21,6 +25,8 @@ _NEW_OBJECT_COST = 6.0
 """Of taking a detection for a new object. Costs are in nats."""
 _CLASS_COST = 4.0
 _UNSEEN_COST_PER_S = 4.0
+_TENTATIVE_COST = 1.5
+_WEAKNESS_COST = 1.0
 
 # Edges mostly move together. These are covariances in (box extents a second) squared.
 _SHIFT = np.tile(np.diag([1.0, 0.15]), (2, 2))
@@ -39,9 +45,9 @@ class Tracks:
     """One row for each of N detections. An object that was only predicted has none."""
 
     ids: Ints
-    """N, from 1. Zero if the frames are not tracked."""
+    """N, from 1. Zero until the track is confirmed, and if frames are not tracked."""
     moving: Bools
-    """N: whether the velocity is known, which takes two positions."""
+    """N: whether the velocity is known, which takes an id and two positions."""
     velocities: Floats
     """N x 3, relative to the camera in its optical frame, in metres a second."""
     covariances: Floats
@@ -54,13 +60,16 @@ class Tracks:
         return cls(np.zeros(count, int), blank.valid, blank.centres, blank.covariances)
 
 
-class _Facts(NamedTuple):
-    ids: Ints
-    seen: Ints
-    """The stamp of the last detection."""
+_FACTS = np.dtype([("id", int), ("seen", np.int64), ("evidence", float), ("located", bool)])
+"""Of a track. `id` is 0 until it is confirmed, and `seen` is its last detection's stamp."""
+
+
+class _State(NamedTuple):
+    facts: NDArray[Any]
     classes: Floats
     """The last class probabilities, as unit vectors."""
-    located: Bools
+    boxes: Filters
+    places: Filters
 
 
 class Tracker:
@@ -69,7 +78,7 @@ class Tracker:
     def __init__(self) -> None:
         self._last_id = 0
         self._stamp = 0
-        self._state: tuple[_Facts, Filters, Filters] | None = None
+        self._state: _State | None = None
 
     def reset(self) -> None:
         """Forget every object. Ids are not reused."""
@@ -79,50 +88,70 @@ class Tracker:
         """Take in a frame, with its stamp in nanoseconds. Time that stands or jumps back resets."""
         seconds, self._stamp = (stamp - self._stamp) / 1e9, stamp
         count, probabilities = len(detections), detections.class_probabilities
-        facts = _Facts(
-            np.zeros(count, int),
-            np.full(count, stamp),
-            probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
+        facts = np.zeros(count, _FACTS)
+        facts["seen"], facts["evidence"], facts["located"] = (
+            stamp,
+            detections.scores,
             positions.valid,
         )
         rates = _by_extents(_START_RATES, detections.boxes)
-        boxes = Filters.start(detections.boxes, detections.box_covariances, rates)
-        places = Filters.start(positions.centres, positions.covariances, _START_SPEEDS)
-        moving, state = np.zeros(count, bool), (facts, boxes, places)
-
+        state = _State(
+            facts,
+            probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
+            Filters.start(detections.boxes, detections.box_covariances, rates),
+            Filters.start(positions.centres, positions.covariances, _START_SPEEDS),
+        )
+        moving = np.zeros(count, bool)
         if self._state and 0 < seconds <= _MAX_UNSEEN_S:
-            old, old_boxes, old_places = self._state
-            agility = _by_extents(_BOX_AGILITY, old_boxes.means[:, :4])
-            old_boxes = old_boxes.predicted(seconds, agility)
-            old_places = old_places.predicted(seconds, _AGILITY)
-            unseen = (stamp - old.seen) / 1e9
-            penalties = _CLASS_COST * (1 - old.classes @ facts.classes.T)
-            rows, found = _pair(
-                old_boxes, detections, penalties + _UNSEEN_COST_PER_S * unseen[:, None]
-            )
-            facts.ids[found] = old.ids[rows]
-            measured = detections.boxes[found], detections.box_covariances[found]
-            boxes.put(found, old_boxes.take(rows).corrected(*measured))
-            unseen[rows] = np.inf
-
-            both = old.located[rows] & positions.valid[found]
-            rows, found = rows[both], found[both]
-            measured = positions.centres[found], positions.covariances[found]
-            places.put(found, old_places.take(rows).corrected(*measured))
-            moving[found] = True
-            waiting = np.flatnonzero(unseen <= _MAX_UNSEEN_S)
-            state = (
-                _Facts(*(np.concatenate([a, b[waiting]]) for a, b in zip(facts, old, strict=True))),
-                boxes.joined(old_boxes.take(waiting)),
-                places.joined(old_places.take(waiting)),
-            )
-
-        ids = state[0].ids
-        new = np.flatnonzero(ids == 0)
+            state, moving = _continued(self._state, state, detections, positions, seconds, stamp)
+        ids = state.facts["id"][:count]
+        new = np.flatnonzero((ids == 0) & (state.facts["evidence"][:count] >= _CONFIRMING_EVIDENCE))
         ids[new] = self._last_id + 1 + np.arange(len(new))
         self._last_id += len(new)
         self._state = state
-        return _report(ids[:count].copy(), moving, places, positions)
+        return _report(
+            ids.copy(), moving & (ids > 0), state.places.take(np.arange(count)), positions
+        )
+
+
+def _continued(
+    old: _State,
+    new: _State,
+    detections: Detections,
+    positions: Positions,
+    seconds: float,
+    stamp: int,
+) -> tuple[_State, Bools]:
+    """Continue old tracks in the rows of `new`, and append those that wait. Mark the velocities."""
+    boxes = old.boxes.predicted(seconds, _by_extents(_BOX_AGILITY, old.boxes.means[:, :4]))
+    places = old.places.predicted(seconds, _AGILITY)
+    unseen, tentative = (stamp - old.facts["seen"]) / 1e9, old.facts["id"] == 0
+    penalties = (
+        _CLASS_COST * (1 - np.einsum("tc,dc->td", old.classes, new.classes))
+        + (_UNSEEN_COST_PER_S * unseen + _TENTATIVE_COST * tentative)[:, None]
+        - _WEAKNESS_COST * np.log(detections.scores + 1e-3)
+    )
+    rows, found = _pair(boxes, detections, penalties)
+    new.facts["id"][found] = old.facts["id"][rows]
+    new.facts["evidence"][found] += old.facts["evidence"][rows] * np.exp(-unseen[rows] / _MEMORY_S)
+    measured = detections.boxes[found], detections.box_covariances[found]
+    new.boxes.put(found, boxes.take(rows).corrected(*measured))
+    unseen[rows] = np.inf
+
+    both = old.facts["located"][rows] & positions.valid[found]
+    rows, found, moving = rows[both], found[both], np.zeros(len(detections), bool)
+    measured = positions.centres[found], positions.covariances[found]
+    new.places.put(found, places.take(rows).corrected(*measured))
+    moving[found] = True
+
+    waiting = np.flatnonzero(unseen <= np.where(tentative, _MEMORY_S / 2, _MAX_UNSEEN_S))
+    state = _State(
+        np.concatenate([new.facts, old.facts[waiting]]),
+        np.concatenate([new.classes, old.classes[waiting]]),
+        new.boxes.joined(boxes.take(waiting)),
+        new.places.joined(places.take(waiting)),
+    )
+    return state, moving
 
 
 def _by_extents(covariance: Floats, boxes: Floats) -> Floats:

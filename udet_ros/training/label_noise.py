@@ -36,4 +36,4 @@ def label_scales(frame: LabelledFrame, loss: BoxLoss) -> Floats:
         + _SHARE_PER_OCCLUSION_LEVEL * objects.occlusions.clip(0, 3)
         + _SHARE_WHEN_TRUNCATED * objects.truncations.clip(0, 1)
     )
-    return _FLOOR_PX + shares[:, None] * edge_scales(objects.boxes)
+    return np.asarray(_FLOOR_PX + shares[:, None] * edge_scales(objects.boxes))

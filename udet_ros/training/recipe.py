@@ -14,34 +14,44 @@ class Recipe(Schema):
     """With the frames, this determines the trained weights."""
 
     architecture: Architecture = Architecture()
-    pretrained: bool = Field(True, description="Start from timm's ImageNet weights.")
+    pretrained: bool = Field(default=True, description="Start from timm's ImageNet weights.")
     frozen: tuple[str, ...] = Field(
-        ("conv_stem", "bn1", "blocks.0"),
+        default=("conv_stem", "bn1", "blocks.0"),
         description="Backbone modules that do not learn. The default, everything up to "
         "stride 4, saves a quarter of each step.",
     )
-    steps: int = Field(12_000, ge=1, description="Optimiser steps.")
-    batch_size: int = Field(8, ge=2, description="Mosaics in a step.")
-    crop_height: int = Field(288, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
-    crop_width: int = Field(448, ge=128, multiple_of=32, description="Of a mosaic, in pixels.")
-    box_loss: BoxLoss = Field("laplace_kl_heuristic", description="The loss on each box edge.")
-    overlap_weight: float = Field(5.0, ge=0, description="Of the GIoU loss added to it.")
-    logit_samples: int = Field(100, ge=1, description="Draws in the sampled class loss.")
+    steps: int = Field(default=12_000, ge=1, description="Optimiser steps.")
+    batch_size: int = Field(default=8, ge=2, description="Mosaics in a step.")
+    crop_height: int = Field(
+        default=288, ge=128, multiple_of=32, description="Of a mosaic, in pixels."
+    )
+    crop_width: int = Field(
+        default=448, ge=128, multiple_of=32, description="Of a mosaic, in pixels."
+    )
+    box_loss: BoxLoss = Field(
+        default="laplace_kl_heuristic", description="The loss on each box edge."
+    )
+    overlap_weight: float = Field(default=5.0, ge=0, description="Of the GIoU loss added to it.")
+    logit_samples: int = Field(default=100, ge=1, description="Draws in the sampled class loss.")
     class_votes: float = Field(
-        3, ge=1, description="How many votes a target counts as in that loss. The paper has 1."
+        default=3,
+        ge=1,
+        description="How many votes a target counts as in that loss. The paper has 1.",
     )
     matching: Literal["task_aligned", "ssd"] = Field(
-        "task_aligned", description="How objects choose anchors. ssd mines hard negatives."
+        default="task_aligned", description="How objects choose anchors. ssd mines hard negatives."
     )
     optimiser: Literal["muon", "rmsprop"] = Field(
-        "muon",
+        default="muon",
         description="muon has a rate that falls linearly to 0. rmsprop has the paper's, which "
         "falls by 5% after each tenth of the run.",
     )
-    learning_rate: float = Field(2e-3, gt=0, description="At the top of the schedule.")
-    weight_decay: float = Field(0.05, ge=0, description="Of muon, on convolution weights.")
-    gradient_clip: float = Field(10.0, gt=0, description="The largest norm of a step's gradient.")
-    seed: int = Field(0, ge=0, description="Of the initial weights and the mosaics.")
+    learning_rate: float = Field(default=2e-3, gt=0, description="At the top of the schedule.")
+    weight_decay: float = Field(default=0.05, ge=0, description="Of muon, on convolution weights.")
+    gradient_clip: float = Field(
+        default=10.0, gt=0, description="The largest norm of a step's gradient."
+    )
+    seed: int = Field(default=0, ge=0, description="Of the initial weights and the mosaics.")
 
     @model_validator(mode="after")
     def _loss_fits_outputs(self) -> "Recipe":
