@@ -23,9 +23,9 @@ _SURE_OVERLAP = 0.3
 """An IoU that lets a pair match anyway, since errors have heavier tails than a Gaussian."""
 _NEW_OBJECT_COST = 6.0
 """Of taking a detection for a new object. Costs are in nats."""
-_CLASS_COST = 4.0
+_CLASS_COST = 2.0
 _UNSEEN_COST_PER_S = 4.0
-_TENTATIVE_COST = 1.5
+_TENTATIVE_COST = 3.0
 _WEAKNESS_COST = 1.0
 
 # Edges mostly move together. These are covariances in (box extents a second) squared.
