@@ -7,13 +7,18 @@ unexport SOURCE OUT
 # A sourced ROS would shadow the wheels.
 unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint setup gpu
 
 demo: setup
 	$(BIN)/python examples/demo/run.py
 
 test: lint
 	$(BIN)/pytest
+
+# Needs no ROS and no .venv: only a Python with `pip install '.[test,benchmarks]'`.
+gpu:
+	$(PYTHON) -m pytest test/gpu
+	$(PYTHON) -m benchmarks gpu
 
 lint: setup
 	$(BIN)/ruff check

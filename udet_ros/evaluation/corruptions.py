@@ -8,6 +8,8 @@ import numpy as np
 
 from udet_ros.arrays import Image
 
+_NIGHT = (90 * np.linspace(0, 1, 256) ** 2.2).astype(np.uint8)
+
 
 def noisy(image: Image, deviation: float) -> Image:
     """Add Gaussian noise, in grey levels, that depends only on the image."""
@@ -35,6 +37,7 @@ SEVERE: dict[str, Callable[[Image], Image]] = {
     "covered": _covered,
     "black": lambda image: noisy(cv2.convertScaleAbs(image, alpha=0.01), 2),
     "saturated": lambda image: cv2.convertScaleAbs(image, alpha=8, beta=100),
+    "night": lambda image: noisy(cv2.LUT(image, _NIGHT), 3),
     "heavy blur": lambda image: cv2.GaussianBlur(image, (0, 0), 8),
 }
 """Scene trust should flag these."""
