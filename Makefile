@@ -30,7 +30,7 @@ setup: .venv/messages.done
 
 .venv/packages.done: setup.py environment/requirements.txt environment/samples.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --requirement environment/requirements.txt --editable '.[test]'
+	$(BIN)/pip install --no-compile --requirement environment/requirements.txt --editable '.[test]'
 	$(BIN)/pip install --no-deps --requirement environment/samples.txt
 	touch $@
 

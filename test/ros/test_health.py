@@ -20,7 +20,10 @@ def test_frames_that_arrive_but_never_finish_are_not_ok():
     health = Health("/image", 0.7, now=0)
     health.processed(1, 1, "ok")
     health.received(2, repeated=False)
-    assert health.condition(2).state == "busy"
+    assert health.condition(2).state == "waiting"
+    for now in (2.5, 3):
+        health.received(now, repeated=False)
+    assert health.condition(3).state == "busy"
 
 
 @pytest.mark.parametrize(

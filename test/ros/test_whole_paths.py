@@ -44,8 +44,7 @@ def test_two_computers_through_a_cut_and_a_restored_link(street, tmp_path):
     isolated = ["unshare", "--user", "--map-root-user", "--net"]
     if subprocess.run([*isolated, "true"]).returncode:
         pytest.skip("this system does not allow network namespaces")
-    for number in range(3):
-        write_image(tmp_path / f"{number}.png", street)
+    write_image(tmp_path / "street.png", street)
     script = Path(__file__).with_name("two_computers.py")
     run = subprocess.run(
         [*isolated, sys.executable, script, tmp_path], capture_output=True, text=True, timeout=400

@@ -35,7 +35,7 @@ class Health:
         self._counts: Counter[str] = Counter()
         self._arrivals: deque[float] = deque(maxlen=_MAX_SAMPLES)
         self._outputs: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
-        self._fresh_at = self._fault_at = -np.inf
+        self._fresh_at = self._resumed_at = self._fault_at = -np.inf
         self._fault, self._scene = "", "ok"
 
     def received(self, now: float, *, repeated: bool) -> None:
@@ -43,7 +43,10 @@ class Health:
         with self._lock:
             self._counts.update(["received", *["refused"] * repeated])
             self._arrivals.append(now)
-            self._fresh_at = self._fresh_at if repeated else now
+            if not repeated:
+                if now - self._fresh_at > self._stale_after:
+                    self._resumed_at = now
+                self._fresh_at = now
 
     def lost(self, now: float, fate: Fate, cause: str = "") -> None:
         """Count a frame that gave no output."""
@@ -74,6 +77,8 @@ class Health:
             if not self._outputs or now - self._outputs[-1][0] > self._stale_after:
                 if faulty:
                     return Condition(ERROR, "refusing", f"frames are refused: {self._fault}")
+                if now - self._resumed_at <= self._stale_after:
+                    return Condition(WARN, "waiting", "waiting for the first result")
                 busy = "frames arrive, but none is finished; a new image size is being compiled, "
                 return Condition(WARN, "busy", busy + "or the computer is overloaded")
             if self._scene == "blind":

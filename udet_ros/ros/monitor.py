@@ -10,7 +10,7 @@ from rclpy.node import Node
 
 from udet_ros.messages.images import IMAGE_TYPES
 from udet_ros.ros.channel import Channel
-from udet_ros.ros.health import OK, WARN, Condition
+from udet_ros.ros.health import WARN, Condition
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Monitor:
         key = channel.name, condition.state
         if now - self._logged.get(key, -_LOG_EVERY_S) >= _LOG_EVERY_S:
             self._logged[key] = now
-            level = logging.INFO if condition.level == OK else logging.WARNING
+            level = logging.INFO if condition.state in ("ok", "waiting") else logging.WARNING
             _log.log(level, "%s: %s", channel.name or "camera", condition.message)
 
     def _status(self, channel: Channel, condition: Condition, now: float) -> DiagnosticStatus:

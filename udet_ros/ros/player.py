@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 
 from udet_ros.camera import LEVEL_TO_OPTICAL, Frame, Transform, chain
-from udet_ros.io.source import DEFAULT_FPS, Source
+from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Source
 from udet_ros.messages.common import (
     camera_message,
     header_message,
@@ -87,6 +87,8 @@ class Player:
     def _play_once(self) -> None:
         due, last = time.monotonic() + 1 / DEFAULT_FPS, None
         for frame in self._source.frames():
+            if not self._source.timed:  # A looped picture must not look like a frozen camera.
+                frame = replace(frame, stamp=FIRST_STAMP + round(self._sent * 1e9 / DEFAULT_FPS))
             header = header_message(self._types, frame.stamp, frame.frame_id)
             if self._playback.compressed:
                 data = self._types.numbers(cv2.imencode(".jpg", frame.image)[1].ravel())
