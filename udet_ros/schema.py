@@ -13,7 +13,9 @@ _SchemaT = TypeVar("_SchemaT", bound="Schema")
 class Schema(BaseModel):
     """Immutable fields that refuse unknown names and non-finite numbers."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+    )
 
     @classmethod
     def checked(cls: type[_SchemaT], values: object, origin: object) -> _SchemaT:

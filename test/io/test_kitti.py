@@ -59,6 +59,20 @@ def test_a_bad_line_is_named(tmp_path, line):
         read_objects(tmp_path / "7.txt")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,raw_drive\n000000,a\n",
+        "\ufeffID; Raw_Drive\r\n0;a \r\n;\r\n",
+        "id\traw_drive\n0\ta\n \n",
+    ],
+)
+def test_the_table_of_drives_as_spreadsheets_save_it(tmp_path, text):
+    write_kitti(tmp_path, {"train": ["000000"]})
+    (tmp_path / "ImageSets/drives.csv").write_bytes(text.encode())
+    assert read_split(tmp_path, "train").drives == ["a"]
+
+
 def test_the_official_download_is_split_by_drive(tmp_path):
     names = [f"{number:06d}" for number in range(60)]
     made = write_kitti(tmp_path / "made", {"all": names})

@@ -95,4 +95,6 @@ def read_objects(path: Path, *, scored: bool = False) -> Objects:
 def result_line(name: str, box: Floats, score: float) -> str:
     """Format a 2D detection, with KITTI's placeholders for the 3D fields."""
     corners = " ".join(f"{edge:.2f}" for edge in box)
-    return f"{name} -1 -1 -10 {corners} -1 -1 -1 -1000 -1000 -1000 -10 {score:.6f}\n"
+    return (
+        f"{'_'.join(name.split())} -1 -1 -10 {corners} -1 -1 -1 -1000 -1000 -1000 -10 {score:.6f}\n"
+    )

@@ -72,11 +72,7 @@ def _listed(
 def _drives(root: Path) -> dict[str, str]:
     """Return each frame's drive, from `ImageSets/drives.csv` or the devkit's mapping."""
     if (table := root / "ImageSets" / "drives.csv").exists():
-        rows = csv.DictReader(read_text(table).splitlines(), restval="", skipinitialspace=True)
-        if not {"id", "raw_drive"} <= set(rows.fieldnames or ()):
-            raise UdetError(f"{table} needs the comma-separated columns id and raw_drive")
-        # Spreadsheets drop the leading zeros.
-        return {row["id"].strip().zfill(6): row["raw_drive"].strip() for row in rows}
+        return _read_table(table)
     if mapping := find(root, "mapping/train_mapping.txt"):
         order = mapping.with_name("train_rand.txt")
         try:
@@ -86,3 +82,21 @@ def _drives(root: Path) -> dict[str, str]:
         except (IndexError, ValueError) as error:
             raise UdetError(f"{order} does not fit {mapping}: {error}") from error
     return {}
+
+
+def _read_table(path: Path) -> dict[str, str]:
+    """Read `drives.csv` as a spreadsheet may have saved it, even without the ids' zeros."""
+    lines = read_text(path).splitlines()
+    header = next(filter(str.strip, lines), "")
+    table = csv.reader(lines, delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    rows = ([cell.strip() for cell in row] for row in table if "".join(row).strip())
+    columns = [name.lower() for name in next(rows, [])]
+    if not {"id", "raw_drive"} <= set(columns):
+        raise UdetError(f"{path} must start with a line that names the columns id and raw_drive")
+    drives = {}
+    for row in rows:
+        cells = dict(zip(columns, row, strict=False))
+        if not (cells.get("id") and cells.get("raw_drive")):
+            raise UdetError(f"{path}:{table.line_num}: a row needs both an id and a raw_drive")
+        drives[cells["id"].zfill(6)] = cells["raw_drive"]
+    return drives
