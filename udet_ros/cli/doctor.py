@@ -75,11 +75,11 @@ def _messages() -> str:
 
 
 def _profile() -> str:
-    from udet_ros.ros.transport import PROFILE_VARIABLES, choose_profile
+    from udet_ros.ros.transport import PROFILE_VARIABLES, choose_profile, profile_variable
 
     profile, reason = choose_profile()
     if profile:
-        return f"{profile} is used. Give it to the camera's driver too, in {PROFILE_VARIABLES[0]}"
+        return f"{profile} is used. Give it to the camera's driver too, in {profile_variable()}"
     for variable in PROFILE_VARIABLES:
         if os.environ.get(variable) and not Path(os.environ[variable]).is_file():
             raise UdetError(f"{variable} names a file that does not exist; correct or unset it")

@@ -10,7 +10,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.signals import SignalHandlerOptions
 
 from udet_ros.errors import UdetError
-from udet_ros.ros.transport import PROFILE_VARIABLES, choose_profile
+from udet_ros.ros.transport import choose_profile, profile_variable
 
 RclError = rclpy_implementation.RCLError
 
@@ -36,7 +36,7 @@ class _RosLog(logging.Handler):
 def ros_context(arguments: Sequence[str]) -> Iterator[None]:
     """Initialise rclpy with `--ros-args ...`. Signals stay with Python."""
     if profile := choose_profile()[0]:
-        os.environ.update(dict.fromkeys(PROFILE_VARIABLES, str(profile)))
+        os.environ[profile_variable()] = str(profile)
     try:
         rclpy.init(args=["udet", *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except (RuntimeError, rclpy_implementation.UnknownROSArgsError) as error:

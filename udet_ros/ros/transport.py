@@ -1,5 +1,6 @@
 """Choosing the Fast DDS profile that carries large images."""
 
+import importlib.metadata
 import os
 import shutil
 from pathlib import Path
@@ -10,6 +11,12 @@ PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES
 """Up to Jazzy, and from Kilted."""
 
 _NEEDED_SHARED_BYTES = 256 * 2**20
+
+
+def profile_variable() -> str:
+    """Return the variable that this ROS reads. Kilted, with rclpy 9, warns about the older one."""
+    rclpy = next(iter(importlib.metadata.distributions(name="rclpy")), None)
+    return PROFILE_VARIABLES[rclpy is not None and int(rclpy.version.partition(".")[0]) >= 9]
 
 
 def choose_profile() -> tuple[Path | None, str]:
