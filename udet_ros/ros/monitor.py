@@ -1,5 +1,6 @@
 """Watching the cameras: diagnostics, warnings, and taking back what has gone stale."""
 
+import ctypes
 import logging
 import time
 from collections.abc import Sequence
@@ -16,9 +17,13 @@ _log = logging.getLogger(__name__)
 
 _TICK_S = 0.2
 _TICKS_A_REPORT = 5
+_TICKS_A_TRIM = 25
 _LOG_EVERY_S = 10.0
 _SILENT = ("stale", "refusing", "busy")
 """States in which the last outputs no longer describe the world."""
+
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", int)
+"""Images that come and go leave holes in glibc's heap, which it keeps unless asked."""
 
 
 class Monitor:
@@ -44,6 +49,8 @@ class Monitor:
             for subscription in channel.subscriptions:
                 subscription.follow()
         now, self._ticks = time.monotonic(), self._ticks + 1
+        if self._ticks % _TICKS_A_TRIM == 0:
+            _trim_heap(0)
         conditions = [channel.health.condition(now) for channel in self._channels]
         last, self._states = self._states, [condition.state for condition in conditions]
         if last == self._states and self._ticks % _TICKS_A_REPORT:
