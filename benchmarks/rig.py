@@ -20,7 +20,7 @@ from udet_ros.arrays import Image
 from udet_ros.files import SHARE
 from udet_ros.messages.common import header_message, image_message
 from udet_ros.messages.outputs import OUTPUTS
-from udet_ros.ros.transport import PROFILE_VARIABLES
+from udet_ros.ros.transport import PROFILE_VARIABLES, profile_variable
 from udet_ros.ros.types import RosTypes, message_class
 
 TYPES = RosTypes()
@@ -31,10 +31,12 @@ PATIENCE_S = 90
 @contextmanager
 def loopback_ros() -> Iterator[None]:
     """Start rclpy, and set up child processes, on a domain of their own on this computer."""
+    for name in (*PROFILE_VARIABLES, "ROS_STATIC_PEERS"):
+        os.environ.pop(name, None)
     os.environ |= {
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
         "ROS_DOMAIN_ID": str(random.SystemRandom().randint(1, 101)),
-        **dict.fromkeys(PROFILE_VARIABLES, str(SHARE / "config" / "fastdds_loopback.xml")),
+        profile_variable(): str(SHARE / "config" / "fastdds_loopback.xml"),
     }
     rclpy.init(args=[], signal_handler_options=rclpy.SignalHandlerOptions.NO)
     try:

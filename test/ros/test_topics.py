@@ -131,7 +131,7 @@ def test_a_looping_source_gets_new_tracks(rig, drive, sim_time):
         return np.flatnonzero(np.diff([read_stamp(m.header) for m in rig.heard[OWN]]) < 0)
 
     rig.until(lambda: len(jumps()) == 2)
-    ids = [{found.track_id for found in message.detections} for message in rig.heard[OWN]]
+    ids = [{found.track_id for found in message.detections} - {0} for message in rig.heard[OWN]]
     last = jumps()[1]
     assert ids[last] & ids[last - 1]
     assert min(ids[last + 1]) > max(ids[last])

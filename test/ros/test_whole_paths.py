@@ -40,7 +40,10 @@ def test_the_demo_fails_on_a_missing_source(pytestconfig, tmp_path):
     assert (run.returncode, run.stderr) == (1, f"demo: {tmp_path / 'nothing'} does not exist\n")
 
 
-def test_two_computers_through_a_cut_and_a_restored_link(street, tmp_path):
+def test_two_computers_through_a_cut_and_a_restored_link(
+    street, tmp_path, monkeypatch, pytestconfig
+):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     isolated = ["unshare", "--user", "--map-root-user", "--net"]
     if subprocess.run([*isolated, "true"]).returncode:
         pytest.skip("this system does not allow network namespaces")

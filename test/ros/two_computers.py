@@ -28,7 +28,7 @@ def camera(*command):
 
 def vehicle(folder):
     for name in PROFILE_VARIABLES:  # So the shipped profile is used, as on a vehicle.
-        os.environ.pop(name)
+        os.environ.pop(name, None)
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SUBNET"
     with IPRoute() as links:
         links.link("add", ifname="near", kind="veth", peer="far")
