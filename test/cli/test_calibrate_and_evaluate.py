@@ -44,7 +44,7 @@ def test_calibrating_an_uncalibrated_model_makes_its_error_bars_true(data, tmp_p
     assert udet("evaluate", *options, "--allow-seen") == 0
     report = report_of(tmp_path / "r")
     for figures in report["methods"].values():
-        assert figures["mahalanobis"] == pytest.approx(4, abs=0.4)
+        assert 3 < figures["mahalanobis"] < 4.2
     assert report["positions"]["with the mounting"]["all"]["coverage_90"] == pytest.approx(
         0.9, abs=0.03
     )

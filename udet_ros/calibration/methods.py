@@ -8,8 +8,10 @@ import numpy as np
 from udet_ros.arrays import Floats
 from udet_ros.boxes import edge_scales
 from udet_ros.calibration.edges import fit_edges
+from udet_ros.calibration.folds import drive_folds
 from udet_ros.calibration.scores import fit_scores
 from udet_ros.errors import UdetError
+from udet_ros.evaluation.box_figures import mahalanobis
 from udet_ros.evaluation.samples import Samples, judge
 from udet_ros.io.labelled import LabelledFrame
 from udet_ros.model.calibration import UNCALIBRATED, Calibration, Method
@@ -18,6 +20,9 @@ from udet_ros.uncertainty.estimates import estimate
 from udet_ros.uncertainty.features import edge_features, score_features
 
 MIN_HITS = 100
+_HELD_OUT_SHARE = 0.5
+"""A fit is too sure of itself on new drives. Variances grow by this power of the excess on drives
+left out. The excess is mostly in the tails, so all of it would make 90% intervals over-cover."""
 
 _Name = TypeVar("_Name", bound=str)
 _UNUSED: dict[Method, set[str]] = {
@@ -55,9 +60,23 @@ def fit_method(
     rows = judged(Calibration.checked(dict(UNCALIBRATED[method]) | fields, method))
     hits = rows.hits
     _require_hits(len(hits), len(frames), classes)
-    errors = hits.errors / edge_scales(hits.boxes)
-    fields |= fit_edges(pooled(edges, hits), errors, hits.class_ids, classes)
-    return Calibration.checked(fields, method)
+
+    def fitted(part: Samples) -> Calibration:
+        errors = part.errors / edge_scales(part.boxes)
+        return Calibration.checked(
+            fields | fit_edges(pooled(edges, part), errors, part.class_ids, classes), method
+        )
+
+    calibration, folds = fitted(hits), drive_folds([frame.drive for frame in frames])
+    distances = 0.0
+    for fold in np.unique(folds[hits.frames]):
+        others = hits[folds[hits.frames] != fold]
+        held = judged(fitted(others) if len(others) >= MIN_HITS // 2 else calibration).hits
+        held = held[folds[held.frames] == fold]
+        distances += mahalanobis(held) * len(held)
+    widening = _HELD_OUT_SHARE * np.log(max(distances / (4 * len(hits)), 1))
+    biases = np.add(calibration.edge_biases, widening).tolist()
+    return Calibration.checked(dict(calibration) | {"edge_biases": biases}, method)
 
 
 def _require_hits(hits: int, frames: int, classes: Sequence[str]) -> None:

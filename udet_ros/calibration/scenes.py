@@ -5,20 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from udet_ros.arrays import Floats
+from udet_ros.calibration.folds import drive_folds
 from udet_ros.model.familiarity import Familiarity
 
 _SHRINKAGE = 0.1
 """Of the mean variance, added to each. Features that barely vary would otherwise dominate."""
-_FOLDS = 10
 _FAMILIAR_SHARE = 0.99
 _MARGIN = 1.25
 
 
 def fit_familiarity(features: Floats, drives: Sequence[str]) -> Familiarity:
     """Fit N x F features. The limit comes from drives left out in turn, as new drives will be."""
-    folds = np.unique(drives, return_inverse=True)[1] % _FOLDS
-    if not folds.any():  # One recording: leave out stretches of it.
-        folds = np.arange(len(features)) * _FOLDS // len(features)
+    folds = drive_folds(drives)
     distances = np.empty(len(features))
     for fold in np.unique(folds):
         held = folds == fold
