@@ -13,7 +13,7 @@ from std_msgs.msg import Float32
 from udet_ros.msg import UncertainDetectionArray
 
 TOP_SPEED, BRAKING, MARGIN, HALF_LANE = 14.0, 3.0, 3.0, 1.8  # m/s, m/s^2, m, m
-WORST_VARIANCE, SILENCE = 0.02, 0.5  # The heatmap's mean that halves the speed; seconds.
+WORST_VARIANCE, SILENCE = 0.005, 0.5  # The heatmap's mean that halves the speed; seconds.
 
 
 class SpeedLimit(Node):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from udet_ros.arrays import Floats, Image
 from udet_ros.detections import Result
 from udet_ros.drawing.style import BLACK, EDGE_90, WHITE, class_colour, write
 
-FULL_SCALE = 0.04
+FULL_SCALE = 0.01
 """The class variance at the top of the colour scale. It is the same in every frame."""
 
 _MAX_OPACITY = 0.6
