@@ -48,7 +48,7 @@ def test_redundancy_matches_a_plain_loop(seed):
     for index in np.argsort(-scores):
         if all(overlaps[index, leader] <= 0.5 for leader in leaders):
             leaders.append(index)
-    clusters = cluster(candidates, (1000, 1000))
+    clusters = cluster(candidates)
     assert len(clusters.boxes) == len(leaders)
     for row, leader in enumerate(leaders):
         group = [
@@ -69,7 +69,7 @@ def test_redundancy_matches_a_plain_loop(seed):
 def test_less_support_means_more_uncertainty():
     one = candidates_of(0, objects=1, each=1)
     many = Candidates(*(part.repeat(9, axis=0) for part in one))
-    lone, backed = cluster(one, (999, 999)), cluster(many, (999, 999))
+    lone, backed = cluster(one), cluster(many)
     assert (lone.redundant_box_variances > backed.redundant_box_variances).all()
     assert (lone.redundant_class_variances > backed.redundant_class_variances).all()
     assert (backed.redundant_box_variances > 0).all()
@@ -78,7 +78,7 @@ def test_less_support_means_more_uncertainty():
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("method", METHODS)
 def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method):
-    clusters = cluster(candidates_of(seed), (640, 320))
+    clusters = cluster(candidates_of(seed))
     for calibration in (UNCALIBRATED[method], Model.load().header.calibrations[method]):
         found = estimate(clusters, method, calibration, KITTI_CLASSES)
         zoomed = estimate(clusters, method, calibration, KITTI_CLASSES, (3, 3))
@@ -89,7 +89,7 @@ def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method
 
 
 def test_no_candidates_give_no_detections():
-    nothing = cluster(Candidates(*(part[:0] for part in candidates_of(0))), (9, 9))
+    nothing = cluster(Candidates(*(part[:0] for part in candidates_of(0))))
     found = estimate(nothing, "fused", UNCALIBRATED["fused"], KITTI_CLASSES)
     assert (found.boxes.shape, found.box_covariances.shape) == ((0, 4), (0, 4, 4))
 

@@ -11,7 +11,8 @@ from udet_ros.model.familiarity import Familiarity
 _SHRINKAGE = 0.1
 """Of the mean variance, added to each. Features that barely vary would otherwise dominate."""
 _FAMILIAR_SHARE = 0.99
-_MARGIN = 1.25
+_MARGIN = 1.125
+"""With this, 1 to 2% of the frames of KITTI drives outside the fit are degraded."""
 
 
 def fit_familiarity(features: Floats, drives: Sequence[str]) -> Familiarity:

@@ -10,7 +10,7 @@ from udet_ros.schema import Schema
 Method = Literal["attenuation", "redundancy", "fused"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
-EdgeFeature = Literal["learned", "redundancy", "extent", "logit", "border"]
+EdgeFeature = Literal["learned", "redundancy", "extent", "logit"]
 ScoreFeature = Literal[
     "logit",
     "probability",

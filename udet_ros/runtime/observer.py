@@ -60,4 +60,4 @@ class Observer:
             if not np.isfinite(packed).all():
                 raise UdetError("the network gave values that are not finite")
             candidates, grid, scene = packing.unpack(packed, scaling.content_size)
-        return Evidence(cluster(candidates, scaling.content_size), grid, scene, contrast, scaling)
+        return Evidence(cluster(candidates), grid, scene, contrast, scaling)

@@ -19,7 +19,6 @@ def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
         "redundancy": np.log(clusters.redundant_box_variances / extents**2),
         "extent": np.log(extents),
         "logit": np.log(best / (1 - best)).repeat(4, axis=1),
-        "border": clusters.at_border.astype(float),
     }
     if clusters.learned_box_variances.shape[1]:
         features["learned"] = np.log(clusters.learned_box_variances / extents**2)

@@ -6,14 +6,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats, Ints
+from udet_ros.arrays import Floats, Ints
 from udet_ros.boxes import edge_scales, ious
 
 MAX_OBJECTS = 300
 OVERLAP = 0.5
 """The IoU above which two boxes are the same object, whatever their classes."""
-
-_BORDER_PX = 1.0
 
 # A lone box has no spread. Each object starts with one imagined observation this far out.
 _PRIOR_EDGE_SHARE = 0.05
@@ -43,8 +41,6 @@ class Clusters:
     """N x C: those of the best candidate."""
     supports: Ints
     """N: B."""
-    at_border: Bools
-    """N x 4: the edges at which the image ends."""
     learned_box_variances: Floats
     """N x 4 (or 0): the weighted mean of the candidates' learned variances."""
     learned_class_variances: Floats
@@ -72,11 +68,8 @@ class Clusters:
         return (self.class_spreads + _PRIOR_CLASS_VARIANCE) / self.supports[:, None]
 
 
-def cluster(candidates: Candidates, size: tuple[int, int]) -> Clusters:
-    """Group candidates of positive size around those that survive greedy suppression.
-
-    `size` is the width and height of the image, to which the boxes have been clipped.
-    """
+def cluster(candidates: Candidates) -> Clusters:
+    """Group candidates of positive size around those that survive greedy suppression."""
     boxes, probabilities = candidates.boxes, candidates.probabilities
     scores = probabilities.max(axis=1)
     leaders = suppress(boxes, scores)[:MAX_OBJECTS]
@@ -99,7 +92,6 @@ def cluster(candidates: Candidates, size: tuple[int, int]) -> Clusters:
         boxes=means,
         probabilities=probabilities[leaders],
         supports=supports,
-        at_border=np.abs(means - (0, 0, *size)) < _BORDER_PX,
         learned_box_variances=edges[:, 8:],
         learned_class_variances=candidates.class_variances[leaders],
         box_spreads=np.maximum(edges[:, 4:8] - means**2, 0),
