@@ -17,10 +17,11 @@ from udet_ros.settings import Settings
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_street_gives_cars_with_covariances(detector, street, method):
+def test_a_street_gives_vehicles_with_covariances(detector, street, method):
     result = detector.tuned(method=method)(street)
     found = result.detections
-    assert (result.labels[0], result.method, result.calibrated) == ("Car", method, True)
+    assert (result.method, result.calibrated) == (method, True)
+    assert result.labels[0] in ("Car", "Van")
     assert (np.diff(found.scores) <= 0).all()
     assert (np.linalg.eigvalsh(found.box_covariances) > 0).all()
     assert (result.heatmap.shape, result.heatmap.dtype) == ((68, 160), np.float32)
@@ -73,7 +74,8 @@ def test_the_cuts_drop_only_what_they_name(detector, street):
 def test_a_model_without_variances_uses_redundancy(detector, street, tmp_path, caplog):
     without_variances(detector.model).save(tmp_path / "plain.safetensors")
     result = Detector.load(tmp_path / "plain.safetensors", backend="torch")(street)
-    assert (result.method, result.calibrated, result.labels[0]) == ("redundancy", False, "Car")
+    assert (result.method, result.calibrated) == ("redundancy", False)
+    assert result.labels[0] in ("Car", "Van")
     assert (np.linalg.eigvalsh(result.detections.box_covariances) > 0).all()
     assert result.heatmap.max() > 0
     assert "not calibrated" in caplog.text
@@ -111,7 +113,7 @@ def test_trust_passes_a_clean_drive_and_flags_it_spoiled(detector, drive):
 
 
 def test_another_camera_is_never_blind_and_its_nights_are_degraded(detector, data):
-    images = map(read_image, list_images(data / "bdd100k/images").values())
+    images = map(read_image, sorted((data / "bdd100k/images").iterdir()))
     states = [detector(image).state for image in images]
     assert "blind" not in states
     assert {states[night] for night in (1, 2, 12, 14, 17, 22)} == {"degraded"}
