@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from udet_ros.arrays import Bools, Floats, Ints
+from udet_ros.gaussians import deviations
 
 MAX_CLASS_VARIANCE = 0.25
 """No probability can vary more than a fair coin does."""
@@ -49,8 +50,7 @@ class Detections:
     @property
     def edge_deviations(self) -> Floats:
         """N x 4: the standard deviation of each edge, in pixels."""
-        deviations: Floats = np.sqrt(np.einsum("nii->ni", self.box_covariances))
-        return deviations
+        return deviations(self.box_covariances)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.evaluation.ranging import INSIDE_90, Ranged
+from udet_ros.evaluation.ranging import Ranged
+from udet_ros.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
 from udet_ros.io.kitti_labels import Objects
 from udet_ros.model.priors import RangeCalibration, SizePrior
 
@@ -12,7 +13,6 @@ _MIN_LABELS = 10
 _MIN_POSITIONS = 50
 _LEAST_SPREAD = 0.04
 """Of an extent, as a share of it: a few labels of one object would otherwise claim none."""
-_NORMAL_90 = 1.645
 
 
 def fit_size_priors(labels: Sequence[Objects], classes: Sequence[str]) -> dict[str, SizePrior]:
@@ -43,9 +43,7 @@ def fit_ranges(ranged: Ranged) -> RangeCalibration | None:
     axes = np.stack([along, along[:, ::-1] * [1, -1]], axis=1)
     errors = np.einsum("nij,nj->ni", axes, ranged.centres * scale - ranged.truths)
     covariances = axes @ ranged.covariances @ axes.swapaxes(1, 2)
-    deviations = np.sqrt(np.einsum("nii->ni", covariances))
-    factors = np.quantile(np.abs(errors) / deviations, 0.9, axis=0) / _NORMAL_90
-    errors /= factors
-    distances = np.einsum("ni,nij,nj->n", errors, np.linalg.inv(covariances), errors)
-    factors *= np.sqrt(np.quantile(distances, 0.9) / INSIDE_90)
+    factors = np.quantile(np.abs(errors) / deviations(covariances), 0.9, axis=0) / INTERVAL_90
+    distances = squared_distances(errors / factors, covariances)
+    factors *= np.sqrt(np.quantile(distances, 0.9)) / ELLIPSE_90
     return RangeCalibration(scale=float(scale), along=float(factors[0]), across=float(factors[1]))

@@ -5,7 +5,8 @@ import numpy as np
 
 from udet_ros.arrays import Floats, Image
 from udet_ros.detections import Result
-from udet_ros.drawing.style import BLACK, EDGE_90, WHITE, class_colour, write
+from udet_ros.drawing.style import BLACK, WHITE, class_colour, write
+from udet_ros.gaussians import INTERVAL_90
 
 FULL_SCALE = 0.01
 """The class variance at the top of the colour scale. It is the same in every frame."""
@@ -26,7 +27,7 @@ def draw_overlay(image: Image, result: Result) -> Image:
     picture = _tinted(image, result.heatmap)
     scale = max(image.shape[0] / 540, 1)
     found = result.detections
-    margins = EDGE_90 * found.edge_deviations * _OUTWARD
+    margins = INTERVAL_90 * found.edge_deviations * _OUTWARD
     rows = zip(result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True)
     for label, score, class_id, box, margin in reversed(list(rows)):
         colour = class_colour(class_id)

@@ -1,19 +1,14 @@
 """Colours, text and ellipses that all views share. Colours are BGR."""
 
-import math
-
 import cv2
 import numpy as np
 
 from udet_ros.arrays import Floats, Image
+from udet_ros.gaussians import ELLIPSE_90
 
 Colour = tuple[int, int, int]
 
 WHITE, BLACK = (255, 255, 255), (0, 0, 0)
-EDGE_90 = 1.645
-"""Deviations to each side that hold 90% of a Gaussian."""
-ELLIPSE_90 = math.sqrt(-2 * math.log(0.1))
-"""The Mahalanobis radius that holds 90% of a Gaussian in a plane."""
 
 _CLASS_COLOURS = (
     (90, 230, 60),

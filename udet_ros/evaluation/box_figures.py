@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from udet_ros.arrays import Floats
 from udet_ros.boxes import edge_scales
 from udet_ros.evaluation.samples import Samples
+from udet_ros.gaussians import deviations, squared_distances
 
 _ENERGY_DRAWS = 256
 
@@ -19,8 +20,7 @@ def mean(values: Floats) -> float:
 
 def standard_errors(errors: Floats, covariances: Floats) -> Floats:
     """Return N x 4 errors in deviations of their own edge."""
-    standard: Floats = errors / np.sqrt(np.einsum("nii->ni", covariances))
-    return standard
+    return errors / deviations(covariances)
 
 
 def coverage(hits: Samples, level: float = 0.9) -> float:
@@ -31,13 +31,12 @@ def coverage(hits: Samples, level: float = 0.9) -> float:
 
 def mahalanobis(hits: Samples) -> float:
     """Return the mean squared Mahalanobis distance of the four edges. A true Gaussian gives 4."""
-    precisions = np.linalg.inv(hits.covariances)
-    return mean(np.einsum("ni,nij,nj->n", hits.errors, precisions, hits.errors))
+    return mean(squared_distances(hits.errors, hits.covariances))
 
 
 def nll(errors: Floats, covariances: Floats) -> float:
     """Return minus the log density of each edge's own Gaussian, in nats, for pixels."""
-    log_variances = np.log(2 * math.pi * np.einsum("nii->ni", covariances))
+    log_variances = np.log(2 * math.pi * deviations(covariances) ** 2)
     return mean((standard_errors(errors, covariances) ** 2 + log_variances) / 2)
 
 

@@ -7,17 +7,16 @@ import numpy as np
 
 from udet_ros.arrays import Floats
 from udet_ros.camera import Frame
-from udet_ros.drawing.style import ELLIPSE_90
 from udet_ros.evaluation.average_precision import DIFFICULTIES
 from udet_ros.evaluation.matching import UNMATCHED, match
 from udet_ros.evaluation.samples import BOX_SCORE
+from udet_ros.gaussians import ELLIPSE_90, squared_distances
 from udet_ros.io.kitti_calibration import camera_offset
 from udet_ros.io.labelled import LabelledFrame
 from udet_ros.pipeline import Pipeline
 from udet_ros.runtime.detector import Detector
 from udet_ros.runtime.observer import Evidence
 
-INSIDE_90 = ELLIPSE_90**2
 _NEAR_M = 20
 _NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
 
@@ -60,7 +59,7 @@ def locate_hits(
 def range_figures(ranged: Ranged) -> dict[str, dict[str, float]]:
     """Return the median range error and the 90% ellipse's coverage, as shares, near and far."""
     errors, ranges = ranged.centres - ranged.truths, np.linalg.norm(ranged.truths, axis=1)
-    distances = np.einsum("ni,nij,nj->n", errors, np.linalg.inv(ranged.covariances), errors)
+    distances = squared_distances(errors, ranged.covariances)
     shares = np.abs(np.linalg.norm(ranged.centres, axis=1) / ranges - 1)
     groups = {
         "all": ranges > 0,
@@ -71,7 +70,7 @@ def range_figures(ranged: Ranged) -> dict[str, dict[str, float]]:
         name: {
             "count": int(rows.sum()),
             "range_error": float(np.median(shares[rows])),
-            "coverage_90": float(np.mean(distances[rows] <= INSIDE_90)),
+            "coverage_90": float(np.mean(distances[rows] <= ELLIPSE_90**2)),
         }
         for name, rows in groups.items()
         if rows.any()

@@ -12,10 +12,8 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from udet_ros.errors import UdetError
 from udet_ros.io.images import natural_order
 from udet_ros.io.salvage import Record, salvage
-from udet_ros.io.source import Losses
+from udet_ros.io.source import BAG_SUFFIXES, ROS1_SUFFIXES, Losses
 from udet_ros.messages.stored import typestore
-
-_ROS1_SUFFIXES, _ROS2_SUFFIXES = (".bag", ".active"), (".mcap", ".db3")
 
 
 class Bag:
@@ -27,7 +25,7 @@ class Bag:
         """The number of messages, by topic and type."""
         self._parts: dict[Path, bool] = {}  # Whether each one's index can be read.
         files = sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path]
-        files = [file for file in files if file.suffix in _ROS1_SUFFIXES + _ROS2_SUFFIXES]
+        files = [file for file in files if file.suffix in BAG_SUFFIXES]
         if folders := [file.name for file in files if file.is_dir()]:
             raise UdetError(f"{path} holds whole bags; name one: {', '.join(folders)}")
         fault = self._index(path) if (path / "metadata.yaml").exists() else "no metadata"
@@ -39,7 +37,7 @@ class Bag:
         if fault and (path / "metadata.yaml").exists() and all(self._parts.values()):
             losses.add(f"{path} does not match its metadata.yaml ({fault}); reading its files")
 
-        self._ros1 = bool(files) and files[0].suffix in _ROS1_SUFFIXES
+        self._ros1 = bool(files) and files[0].suffix in ROS1_SUFFIXES
         self._types = get_typestore(Stores.ROS1_NOETIC) if self._ros1 else typestore()
         if self._ros1:
             fields = "geometry_msgs/TransformStamped[] transforms"
@@ -90,7 +88,7 @@ class Bag:
 
 
 def _reader(part: Path) -> rosbag1.Reader | rosbag2.Reader:
-    ros1 = part.is_file() and part.suffix in _ROS1_SUFFIXES
+    ros1 = part.is_file() and part.suffix in ROS1_SUFFIXES
     return rosbag1.Reader(part) if ros1 else rosbag2.Reader(part)
 
 

@@ -12,6 +12,8 @@ from udet_ros.io.images import read_image
 
 _log = logging.getLogger(__name__)
 
+ROS1_SUFFIXES = (".bag", ".active")
+BAG_SUFFIXES = (*ROS1_SUFFIXES, ".mcap", ".db3")
 DEFAULT_FPS = 10.0
 FIRST_STAMP = 10**9
 """For frames that have no stamp of their own. To tf2, a stamp of zero means `the latest`."""

@@ -9,10 +9,8 @@ from udet_ros.errors import UdetError
 from udet_ros.io.camera_files import camera_lookup
 from udet_ros.io.images import is_image, list_images
 from udet_ros.io.kitti_raw import Drive, is_drive
-from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Losses, Source, image_frames
+from udet_ros.io.source import BAG_SUFFIXES, DEFAULT_FPS, FIRST_STAMP, Losses, Source, image_frames
 from udet_ros.io.video import open_video
-
-_BAG_SUFFIXES = (".bag", ".active", ".mcap", ".db3")
 
 
 def open_source(
@@ -41,7 +39,7 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
     if not path.exists():
         raise UdetError(f"{path} does not exist")
     files = list(path.iterdir()) if path.is_dir() else [path]
-    if any(file.suffix in _BAG_SUFFIXES or file.name == "metadata.yaml" for file in files):
+    if any(file.suffix in BAG_SUFFIXES or file.name == "metadata.yaml" for file in files):
         from udet_ros.io.bag_source import open_bag
 
         return open_bag(path, topic)
