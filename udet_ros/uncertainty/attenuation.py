@@ -26,11 +26,10 @@ def class_moments(logits: Tensor, variances: Tensor, chosen: Tensor) -> tuple[Te
     noise = odds * odds * variances
     others = 1 - chosen
     own, rest = (odds * chosen).sum(dim=-2), (odds * others).sum(dim=-2) + 1e-12
-    centre = (own / rest).log()
     spread = torch.sqrt(
         (noise * chosen).sum(dim=-2) / (own * own) + (noise * others).sum(dim=-2) / (rest * rest)
     )
-    draws = [(weight, torch.sigmoid(centre + node * spread)) for node, weight in _QUADRATURE]
+    draws = [(weight, own / (own + rest * (node * spread).exp())) for node, weight in _QUADRATURE]
     mean = sum(weight * draw for weight, draw in draws)
     variance = sum(weight * (draw - mean) * (draw - mean) for weight, draw in draws)
     return torch.as_tensor(mean), torch.as_tensor(variance)

@@ -34,15 +34,7 @@ def smoothed(grid: Floats, content_size: tuple[int, int], image_size: tuple[int,
         image_size: The image's own width and height.
     """
     width, height = (math.ceil(side / _REDUCTION) for side in image_size)
-    step = np.divide(content_size, (width, height)) / CELL
-    to_grid = np.column_stack([np.diag(step), (step - 1) / 2])
-    return np.asarray(
-        cv2.warpAffine(
-            cv2.GaussianBlur(grid, (3, 3), _SMOOTHING_PX / CELL),
-            to_grid,
-            (width, height),
-            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_REPLICATE,
-        ),
-        np.float32,
-    )
+    blurred = cv2.GaussianBlur(grid, (3, 3), _SMOOTHING_PX / CELL)
+    across, down = CELL * width / content_size[0], CELL * height / content_size[1]
+    padded = cv2.resize(blurred, None, fx=across, fy=down)
+    return np.ascontiguousarray(padded[:height, :width], np.float32)

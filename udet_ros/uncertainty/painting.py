@@ -1,7 +1,5 @@
 """The heatmap's grid over every anchor's box, in tensor operations of static shape."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -31,8 +29,12 @@ def _blocks(low: Tensor, high: Tensor, cells: int) -> tuple[Tensor, Tensor]:
     """Cover spans with two blocks each. Return log2 of their length, and 2 x A first cells."""
     start = (low / CELL).floor().clamp(0, cells - 1)
     end = torch.maximum((high / CELL).ceil().clamp(max=cells), start + 1)
-    level = ((end - start + 0.5).log() / math.log(2)).floor()
-    return level, torch.stack([start, end - (level * math.log(2)).exp().round()])
+    # Comparisons fuse into one kernel, where a logarithm would be a slow one of its own.
+    level, length = torch.zeros_like(start), torch.ones_like(start)
+    for power in range(1, cells.bit_length()):
+        fits = (end - start >= 2**power).float()
+        level, length = level + fits, length + fits * length
+    return level, torch.stack([start, end - length])
 
 
 def _push_down(table: Tensor, dim: int) -> Tensor:
