@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.timing import DRIVE, kitti_frames, race
 from udet_ros import Detector
+from udet_ros.heap import keep_freed_memory
 from udet_ros.io.bag_writer import create_bag
 from udet_ros.io.datasets import read_split
 from udet_ros.io.images import list_images
@@ -68,21 +69,16 @@ def _detect(bag: Path) -> tuple[float, float, float]:
 
 
 def _loading(data: Path, folder: Path) -> None:
-    split, recipe, times = read_split(data / "kitti", "train"), Recipe(steps=_STEPS), []
+    split, model, times = read_split(data / "kitti", "train"), Model.load(), []
+    recipe = Recipe(architecture=model.header.architecture, steps=_STEPS)
     mosaics, loads = Mosaics(split.frames, recipe), []
     for _ in range(2):  # The first pass decodes the images, as a run's first minute does.
         started = time.perf_counter()
         for index in range(_STEPS * recipe.batch_size):
             mosaics[index]
         loads.append((time.perf_counter() - started) / _STEPS)
+    keep_freed_memory()  # As `udet train` does.
     member, checkpoint = Member(torch.device("cpu")), folder / "checkpoint"
-    train(
-        split,
-        recipe,
-        checkpoint,
-        member,
-        lambda *_: times.append(time.perf_counter()),
-        Model.load(),
-    )
+    train(split, recipe, checkpoint, member, lambda *_: times.append(time.perf_counter()), model)
     step = np.median(np.diff(times))
     print(f"training step {1000 * step:.0f} ms, of which loading data {loads[1] / step:.1%}")

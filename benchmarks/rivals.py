@@ -112,9 +112,7 @@ class Rival:
 def scaled(image: Image) -> tuple[Scaling, Image]:
     """Return our scaling of an image, and the 1 x H x W x 3 input that it gives."""
     scaling = Scaling.fit(image.shape[1], image.shape[0], Settings().pixel_budget)
-    canvas = np.empty((1, *scaling.input_size[::-1], 3), np.uint8)
-    scaling.place(image, canvas[0])
-    return scaling, canvas
+    return scaling, scaling.placed(image)[None]
 
 
 def on_openvino(name: str, image: Image, *, int8: bool = True) -> dict[str, Rival]:

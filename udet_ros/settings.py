@@ -53,7 +53,8 @@ class Settings(Schema):
         default=384 * 1248,
         ge=128 * 128,
         le=3840 * 2160,
-        description="The image is scaled to about this many pixels, keeping its aspect ratio.",
+        description="The image is scaled to about this many pixels, keeping its aspect ratio. "
+        "The large model takes twice as many.",
     )
 
 

@@ -14,3 +14,4 @@ learning_rate: 0.001
 gradient_clip: 1
 batch_size: 16
 steps: 100000
+pasted: 0

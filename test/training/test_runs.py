@@ -12,13 +12,15 @@ from udet_ros.files import SHARE, read_yaml
 from udet_ros.io.datasets import read_split
 from udet_ros.io.yolo import write_example, write_manifest
 from udet_ros.model.architecture import Architecture
-from udet_ros.model.file import Model
-from udet_ros.model.network import Network
+from udet_ros.model.file import SUPERSEDED, Header, Model
+from udet_ros.model.network import Network, as_numpy
+from udet_ros.model.tensor_files import write_tensors
 from udet_ros.training import loop
 from udet_ros.training.mosaics import Mosaics
 from udet_ros.training.recipe import Recipe
+from udet_ros.training.starting import transfer
+from udet_ros.training.state import read_checkpoint
 from udet_ros.training.team import Member
-from udet_ros.training.transfer import transfer
 
 SMALL = {"pretrained": False, "crop_height": 128, "crop_width": 128, "batch_size": 2}
 
@@ -37,8 +39,9 @@ def losses(run):
     return np.sum([[e.value for e in log.Scalars(tag)] for tag in log.Tags()["scalars"]], axis=0)
 
 
-def test_mosaic_labels_lie_on_their_objects(squares):
-    mosaics, contrasts = Mosaics(read_split(squares, "train").frames, Recipe(**SMALL)), []
+def test_mosaic_labels_lie_on_their_objects(squares, monkeypatch):
+    monkeypatch.setattr("udet_ros.training.mosaics.shade", lambda image, _: image)
+    mosaics, contrasts = Mosaics(read_split(squares, "train").frames, Recipe(pasted=0, **SMALL)), []
     for image, labels in (mosaics[index] for index in range(60)):
         for left, top, right, bottom in labels.boxes[labels.classes == 0].round().int():
             inside = image[top + 2 : bottom - 2, left + 2 : right - 2].float().mean(dim=2)
@@ -105,6 +108,41 @@ def test_an_interrupted_run_resumes_to_the_same_weights(squares, tmp_path, monke
         np.testing.assert_allclose(resumed.weights[name], weight, atol=1e-5)
 
 
+def test_a_fine_tuning_run_of_release_0_1_0_resumes(squares, tmp_path, monkeypatch):
+    """It began from another bundled model, and its recipe lacks the later fields."""
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY_S", 0)
+    former = Model(
+        Header(architecture=Architecture()), as_numpy(Network(Architecture()).state_dict())
+    )
+    vars(former)["digest"] = SUPERSEDED[0]
+    path, recipe = (
+        tmp_path / "checkpoint.safetensors",
+        Recipe(steps=3, learning_rate=0.0007, pasted=0, backbone_rate=1, **SMALL),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(
+            read_split(squares, "train"),
+            recipe,
+            path,
+            Member(torch.device("cpu")),
+            interrupt,
+            former,
+        )
+    header, tensors = read_checkpoint(path)
+    for field in ("pasted", "drop_path", "backbone_rate"):
+        del header["recipe"][field]
+    write_tensors(path, "checkpoint", 1, header, tensors)
+    assert train(squares, tmp_path, "--fine-tune", "--steps=3") == 0
+    resumed = Model.load(tmp_path / "model.safetensors").header
+    assert len(losses(tmp_path)) == 2
+    assert resumed.architecture == Architecture()
+    assert resumed.provenance["fine_tuned_from"] == SUPERSEDED[0]
+
+
 def test_two_processes_train_one_model(squares, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -141,7 +179,10 @@ def test_overlapping_splits_are_refused(tmp_path, caplog):
 
 def test_transfer_keeps_the_outputs_of_classes_that_stay():
     model, images = Model.load(), torch.rand(1, 3, 96, 96) * 255
-    network = Network(Architecture(classes=("cone", "pedestrian"))).eval()
+    network = Network(
+        model.header.architecture.model_copy(update={"classes": ("cone", "pedestrian")})
+    )
+    network.eval()
     transfer(model, network)
     old, new = Network.of(model)(images), network(images)
     torch.testing.assert_close(new.logits[:, 1:], old.logits[:, [3, 6]])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.arrays import Image
 from udet_ros.calibration.methods import fit_method
 from udet_ros.calibration.metres import fit_ranges, fit_size_priors
 from udet_ros.calibration.scenes import fit_familiarity
@@ -21,8 +20,8 @@ from udet_ros.model.network import Network
 from udet_ros.model.priors import RangeCalibration
 from udet_ros.model.quantising import measure_inputs
 from udet_ros.runtime.detector import Detector
+from udet_ros.runtime.devices import Engine
 from udet_ros.runtime.observer import Evidence
-from udet_ros.runtime.scaling import Scaling
 from udet_ros.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -79,13 +78,6 @@ def _try_int8(
 ) -> tuple[Model, list[Evidence]]:
     """Quantise the model if that keeps its AP. Also return what it then sees in each frame."""
 
-    def canvas(frame: LabelledFrame) -> Image:
-        image = read_image(frame.image)
-        scaling = Scaling.fit(image.shape[1], image.shape[0], settings.pixel_budget)
-        placed = np.empty((*scaling.input_size[::-1], 3), np.uint8)
-        scaling.place(image, placed)
-        return placed
-
     def run(candidate: Model, chosen: Settings) -> tuple[list[Evidence], float]:
         detector = Detector(candidate, chosen).tuned(min_score=0)
         seen = observe_all(detector, frames, progress, str(detector.observer.engine))
@@ -94,9 +86,10 @@ def _try_int8(
     plain = model.updated(int8={}, calibrations={})
     seen, reference = run(plain, settings)
     on_cpu = settings.model_copy(update={"device": "cpu"})
-    sample = frames[:: max(len(frames) // _RANGE_FRAMES, 1)]
-    rounded = plain.updated(int8=measure_inputs(Network.of(plain), map(canvas, sample)))
-    if Detector(rounded, on_cpu).observer.engine.precision != "int8":
+    sample = list(zip(frames, seen, strict=True))[:: max(len(frames) // _RANGE_FRAMES, 1)]
+    canvases = (evidence.scaling.placed(read_image(frame.image)) for frame, evidence in sample)
+    rounded = plain.updated(int8=measure_inputs(Network.of(plain), canvases))
+    if Engine.choose(on_cpu, rounded).precision != "int8":
         return plain, seen
     rounded_seen, score = run(rounded, on_cpu)
     kept = reference - score <= MAX_INT8_LOSS

@@ -36,8 +36,10 @@ def run(options: shared.Options) -> None:
     width, height = options.size
     check_size(width, height)
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
-    scaling = Scaling.fit(width, height, settings.pixel_budget)
+    model = Model.load(options.model)
+    magnification = model.header.architecture.magnification
+    scaling = Scaling.fit(width, height, settings.pixel_budget, magnification)
     with staged(options.out) as scratch:
-        export_onnx(Model.load(options.model), scaling, scratch)
+        export_onnx(model, scaling, scratch)
     sizes = *scaling.content_size, *scaling.input_size
     _log.info("wrote %s; scale images to %dx%d and pad them to %dx%d", options.out, *sizes)

@@ -60,7 +60,9 @@ def given_fields(options: Options, schema: type[Schema]) -> dict[str, Any]:
 
 def add_detector(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
     """Add `--model` and the detector's settings."""
-    parser.add_argument("--model", type=Path, help="A model file. Default: the bundled model.")
+    parser.add_argument(
+        "--model", type=Path, help="A model file, or a bundled model: default or large."
+    )
     add_fields(parser, Settings, only)
 
 

@@ -47,7 +47,7 @@ def register(commands: shared.Commands) -> None:
         nargs="?",
         const="",
         metavar="MODEL",
-        help="Start from a model file, or from the bundled model.",
+        help="Start from a model file, or from a bundled model: default (if unnamed) or large.",
     )
     shared.add_fields(parser, Settings, ["device"])
 
@@ -56,6 +56,7 @@ def run(options: shared.Options) -> None:
     """Train a model, calibrate it if there is a calib split, and write DIR/model.safetensors."""
     from tqdm import tqdm
 
+    from udet_ros.heap import keep_freed_memory
     from udet_ros.io.datasets import read_split, refuse_overlap
     from udet_ros.io.labelled import NoSuchSplitError
     from udet_ros.model.file import Model
@@ -75,7 +76,8 @@ def run(options: shared.Options) -> None:
     start = None
     if options.fine_tune is not None:
         start = Model.load(Path(options.fine_tune) if options.fine_tune else None)
-    recipe = _recipe(options, split.classes, start)
+    recipe = _recipe(options, split.classes, start, checkpoint)
+    keep_freed_memory()
 
     with team(settings.device) as member, TrainingLog(options.out, member.leads) as log:
         bar = tqdm(total=recipe.steps, unit="step", disable=None if member.leads else True)
@@ -98,15 +100,20 @@ def run(options: shared.Options) -> None:
         _log.info("wrote %s", target)
 
 
-def _recipe(options: shared.Options, classes: tuple[str, ...], start: "Model | None") -> "Recipe":
+def _recipe(
+    options: shared.Options, classes: tuple[str, ...], start: "Model | None", checkpoint: Path
+) -> "Recipe":
     import yaml
 
     from udet_ros.training.recipe import Recipe
+    from udet_ros.training.state import read_checkpoint
 
     name = options.recipe or ("fine_tune" if start else "")
     shipped = _RECIPES / f"{name}.yaml"
     values = read_yaml(shipped if shipped.is_file() else Path(name)) if name else {}
     base = dict(start.header.architecture) if start else {}
+    if start and checkpoint.exists():  # An upgrade may have replaced the bundled model since.
+        base = read_checkpoint(checkpoint)[0]["recipe"]["architecture"]
     values["architecture"] = base | {"classes": classes} | (values.get("architecture") or {})
     for change in options.set:
         field, _, text = change.partition("=")

@@ -1,6 +1,14 @@
 """The settings that fix a network's layers and anchors."""
 
-from pydantic import Field, PositiveFloat
+from typing import Any
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from udet_ros.schema import Schema
 
@@ -38,3 +46,22 @@ class Architecture(Schema):
         default=(((20, 48), (48, 32)), ((44, 104), (104, 64)), ((96, 200), (240, 144))),
         description="Width and height of each anchor at each level, in input pixels.",
     )
+    channels: dict[str, PositiveInt] = Field(
+        default={},
+        description="The most output channels of convolutions inside blocks, by module name.",
+    )
+    lifts_shadows: bool = Field(
+        default=False, description="Take the square root of grey levels, to see into shade."
+    )
+    magnification: float = Field(
+        default=1, ge=0.5, le=2, description="How much larger than in KITTI it sees objects."
+    )
+
+    @model_serializer(mode="wrap")
+    def _without_unused_options(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A model's digest covers this dump, so a field added to the format must not alter it."""
+        values: dict[str, Any] = serialise(self)
+        for name in ("channels", "lifts_shadows", "magnification"):
+            if values[name] == Architecture.model_fields[name].default:
+                del values[name]
+        return values

@@ -14,7 +14,9 @@ from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
 from udet_ros.schema import Schema
 
 FORMAT_VERSION = 1
-BUNDLED = Path(__file__).with_name("default.safetensors")
+BUNDLED = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "large")}
+SUPERSEDED = ("5228362704d96a54787426387b2a826792751c0457214f2fb0af811ab80b6adc",)
+"""Digests of earlier releases' bundled models, from which users' checkpoints may have begun."""
 
 
 class LayerInput(Schema):
@@ -74,8 +76,9 @@ class Model:
 
     @classmethod
     def load(cls, path: Path | None = None) -> "Model":
-        """Read a model file, or the bundled one. Nothing is unpickled or downloaded."""
-        path = path or BUNDLED
+        """Read a model file, or a bundled model by name. Nothing is unpickled or downloaded."""
+        if path is None or not path.is_file():
+            path = BUNDLED.get(str(path), path) if path else BUNDLED["default"]
         values, weights = read_tensors(path, "model", FORMAT_VERSION)
         return cls(Header.checked(values, path), weights)
 

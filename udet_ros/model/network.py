@@ -11,6 +11,7 @@ from torch.nn import functional
 from udet_ros.errors import UdetError
 from udet_ros.model.architecture import GREY, STRIDES, Architecture
 from udet_ros.model.file import Model
+from udet_ros.model.narrowing import Chain
 from udet_ros.model.tensor_files import Tensors
 
 _GREY_SPREAD = 58.0
@@ -56,6 +57,7 @@ class Network(nn.Module):
             for kernel in (1, 3, 3)
         )
         self.heads = nn.ModuleList(self._head(len(shapes)) for shapes in architecture.anchors)
+        self._narrow()
         self.train()
 
     @classmethod
@@ -70,12 +72,13 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Predictions:
         """Predict for N x 3 x H x W BGR grey levels. H and W are multiples of 32."""
-        return self.predict(self.features(images), *images.shape[2:])
+        return self.predict(self.backbone(self.normalise(images)), *images.shape[2:])
 
-    def features(self, images: Tensor) -> list[Tensor]:
-        """Return the backbone's maps at each stride."""
-        maps: list[Tensor] = self.backbone((images - GREY) * (1 / _GREY_SPREAD))
-        return maps
+    def normalise(self, levels: Tensor) -> Tensor:
+        """Turn grey levels, in any layout, into the backbone's input."""
+        if self.architecture.lifts_shadows:
+            levels = (levels * 255).sqrt()
+        return (levels - GREY) * (1 / _GREY_SPREAD)
 
     def predict(self, features: list[Tensor], height: int, width: int) -> Predictions:
         """Predict from the backbone's maps of inputs of this size."""
@@ -99,6 +102,15 @@ class Network(nn.Module):
         return Predictions(
             logits, logit_noise.clamp(-limit, limit), offsets, box_noise.clamp(-limit, limit)
         )
+
+    def _narrow(self) -> None:
+        for name, count in self.architecture.channels.items():
+            chain = Chain.starting_at(self, name)
+            chain.keep(torch.arange(min(count, chain.reader.in_channels)))
+            try:
+                self.eval()(torch.zeros(1, 3, 128, 128))
+            except RuntimeError as error:
+                raise UdetError(f"channels: more than one layer reads {name}") from error
 
     def _head(self, anchors: int) -> nn.Conv2d:
         head = nn.Conv2d(self.architecture.width, sum(self.output_sizes) * anchors, 1)

@@ -1,6 +1,5 @@
 """Watching the cameras: diagnostics, warnings, and taking back what has gone stale."""
 
-import ctypes
 import logging
 import time
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
+from udet_ros.heap import release_freed_memory
 from udet_ros.messages.images import IMAGE_TYPES
 from udet_ros.ros.channel import Channel
 from udet_ros.ros.health import WARN, Condition
@@ -21,9 +21,6 @@ _TICKS_A_TRIM = 25
 _LOG_EVERY_S = 10.0
 _SILENT = ("stale", "refusing", "busy")
 """States in which the last outputs no longer describe the world."""
-
-_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", int)
-"""Images that come and go leave holes in glibc's heap, which it keeps unless asked."""
 
 
 class Monitor:
@@ -50,7 +47,7 @@ class Monitor:
                 subscription.follow()
         now, self._ticks = time.monotonic(), self._ticks + 1
         if self._ticks % _TICKS_A_TRIM == 0:
-            _trim_heap(0)
+            release_freed_memory()  # Images that come and go leave holes.
         conditions = [channel.health.condition(now) for channel in self._channels]
         last, self._states = self._states, [condition.state for condition in conditions]
         if last == self._states and self._ticks % _TICKS_A_REPORT:

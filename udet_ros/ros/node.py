@@ -78,7 +78,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 
     def _load(self) -> None:
         started = time.monotonic()
-        _log.info("loading %s", self.options.model or "the bundled model")
+        _log.info("loading %s", self.options.model or "the default model")
         detector = Detector.load(self.options.model, **dict(self._settings))
         for size in self.options.warm_up_sizes:
             _log.info("warming up for %s images", size)

@@ -13,7 +13,8 @@ class NodeSettings(Schema):
     """With `Settings` and `CameraSettings`, these are the node's parameters."""
 
     model: str = Field(
-        default="", description="The path of a model file. Empty for the bundled model."
+        default="",
+        description="The path of a model file, or a bundled model: default (or empty) or large.",
     )
     cameras: tuple[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], ...] = Field(
         default=(),

@@ -39,7 +39,9 @@ class Dense(nn.Module):
 
     def parts(self, image: Tensor) -> dict[str, Tensor]:
         """Return the outputs in `Packing`'s order. Those of candidates have one column each."""
-        features = self.network.features(image.permute(0, 3, 1, 2).to(self._dtype))
+        # Permuting last lets OpenVINO keep the pixels' layout, which saves a millisecond.
+        normalised = self.network.normalise(image.to(self._dtype)).permute(0, 3, 1, 2)
+        features = self.network.backbone(normalised)
         predictions = self.network.predict(features, self.packing.height, self.packing.width)
         logits, logit_noise, offsets, box_noise = (output[0] for output in predictions)
         boxes = decode_boxes(offsets, self.anchors)

@@ -32,7 +32,7 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | PathLike[str] | None = None, **settings: object) -> "Detector":
-        """Load a model file, or the bundled model. Keywords are the fields of `Settings`."""
+        """Load a model file, "default" or "large". Keywords are the fields of `Settings`."""
         checked = Settings.checked(settings, "detector settings")
         detector = cls(Model.load(Path(path).expanduser() if path else None), checked)
         if not detector.calibrated:

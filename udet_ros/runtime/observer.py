@@ -46,10 +46,15 @@ class Observer:
         self.backend = lru_cache(_COMPILED_SIZES)(partial(self.engine.compile, model))
         self._lock = threading.Lock()
 
+    def scaling(self, image: Image) -> Scaling:
+        """Return how the network takes this H x W x 3 image."""
+        height, width = image.shape[:2]
+        return Scaling.fit(width, height, self._pixel_budget, self._architecture.magnification)
+
     def __call__(self, image: Image) -> Evidence:
         """Look at H x W x 3 uint8 BGR."""
         check_image(image)
-        scaling = Scaling.fit(image.shape[1], image.shape[0], self._pixel_budget)
+        scaling = self.scaling(image)
         packing = Packing(self._architecture, *scaling.input_size)
         width, height = scaling.content_size
         with self._lock:

@@ -24,11 +24,12 @@ class Scaling:
     content_size: tuple[int, int]
 
     @classmethod
-    def fit(cls, width: int, height: int, pixel_budget: int) -> "Scaling":
-        """Scale to the budget, keeping the aspect ratio."""
+    def fit(cls, width: int, height: int, pixel_budget: int, magnification: float = 1) -> "Scaling":
+        """Scale to the budget and then by a model's magnification, keeping the aspect ratio."""
         factor = min(math.sqrt(pixel_budget / (width * height)), _MAX_ENLARGEMENT)
         if 1 <= factor <= _NOT_WORTH_ENLARGING:
             factor = 1
+        factor *= magnification
         return cls((width, height), (max(round(width * factor), 1), max(round(height * factor), 1)))
 
     @property
@@ -44,6 +45,12 @@ class Scaling:
     def zoom(self) -> tuple[float, float]:
         """Image pixels for each input pixel, along x and y."""
         return self.image_size[0] / self.content_size[0], self.image_size[1] / self.content_size[1]
+
+    def placed(self, image: Image) -> Image:
+        """Return a new canvas with the image on it."""
+        canvas = np.empty((*self.input_size[::-1], 3), np.uint8)
+        self.place(image, canvas)
+        return canvas
 
     def place(self, image: Image, canvas: Image) -> None:
         """Overwrite all of `canvas`, which has the input size, with the image and padding."""

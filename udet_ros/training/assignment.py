@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from udet_ros.training.mosaics import IGNORED, Labels
+from udet_ros.training.mosaics import Labels
+from udet_ros.training.tiles import IGNORED
 
 _ANCHORS_PER_OBJECT = 13
 _MIN_REACH_PX = 6.0

@@ -15,14 +15,15 @@ from udet_ros import __version__
 from udet_ros.errors import UdetError
 from udet_ros.io.labelled import Split
 from udet_ros.model.anchors import make_anchors
-from udet_ros.model.file import Header, Model
-from udet_ros.model.network import as_numpy
+from udet_ros.model.file import SUPERSEDED, Header, Model
+from udet_ros.model.network import Network, as_numpy
 from udet_ros.training.losses import detection_losses
-from udet_ros.training.mosaics import Labels, Mosaics, Sample
+from udet_ros.training.mosaics import Labels, Mosaics, Sample, stacked
 from udet_ros.training.optimisers import learning_rate
 from udet_ros.training.precision import exempt_slow_layers, has_bfloat16
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.state import State
+from udet_ros.training.starting import first_network
+from udet_ros.training.state import State, read_checkpoint
 from udet_ros.training.team import Member
 
 _CHECKPOINT_EVERY_S = 60
@@ -41,21 +42,26 @@ def train(
 
     `report` gets the number of finished steps and the last one's losses.
     """
-    inputs = [frame.name for frame in split.frames] + ([start.digest] if start else [])
-    digest, device = hashlib.sha256(" ".join(inputs).encode()).hexdigest(), member.device
-    mosaics, state = Mosaics(split.frames, recipe), State(recipe, digest, device, checkpoint, start)
+    parent, device = _parent(split, start, checkpoint) if start else None, member.device
+    mosaics = Mosaics(split.frames, recipe)
+    network = (
+        Network(recipe.architecture)
+        if checkpoint.exists()
+        else first_network(recipe, mosaics, start)
+    )
+    state = State(network, recipe, _digest(split, parent), device, checkpoint)
     member.agree(state.step)
     if device.type == "cpu":
         exempt_slow_layers(state.network)
-    network = DistributedDataParallel(state.network) if member.size > 1 else state.network
+    forward = DistributedDataParallel(network) if member.size > 1 else network
     anchors = make_anchors(recipe.architecture, recipe.crop_height, recipe.crop_width).to(device)
     weights, saved_at = list(state.network.parameters()), time.monotonic()
     for batch in _batches(mosaics, recipe, state.step, member):
         torch.manual_seed(recipe.seed * recipe.steps + state.step)
-        images = torch.stack([sample.image for sample in batch]).to(device).permute(0, 3, 1, 2)
+        images = stacked(batch, device)
         labels = [Labels(*(part.to(device) for part in sample.labels)) for sample in batch]
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-            predictions = network(images.float())
+            predictions = forward(images)
         losses = detection_losses(predictions, anchors, labels, recipe)
         state.network.zero_grad()
         torch.autograd.backward(list(losses.values()))
@@ -63,7 +69,8 @@ def train(
         if not norm.isfinite():
             raise UdetError(f"training diverged at step {state.step}; lower learning_rate")
         for optimiser in state.optimisers:
-            optimiser.param_groups[0]["lr"] = learning_rate(recipe, state.step)
+            for group in optimiser.param_groups:
+                group["lr"] = group["share"] * learning_rate(recipe, state.step)
             optimiser.step()
         state.finish_step(norm.item())
         due = time.monotonic() - saved_at > _CHECKPOINT_EVERY_S or state.step == recipe.steps
@@ -71,7 +78,18 @@ def train(
             state.save()
             saved_at = time.monotonic()
         report(state.step, {name: loss.item() for name, loss in losses.items()})
-    return Model(_header(split, recipe, state, start), as_numpy(state.average.state_dict()))
+    return Model(_header(split, recipe, state, start, parent), as_numpy(state.average.state_dict()))
+
+
+def _digest(split: Split, parent: str | None) -> str:
+    inputs = [frame.name for frame in split.frames] + ([parent] if parent else [])
+    return hashlib.sha256(" ".join(inputs).encode()).hexdigest()
+
+
+def _parent(split: Split, start: Model, checkpoint: Path) -> str:
+    """Return the digest of `start`, or of the superseded model that the checkpoint began from."""
+    stored = read_checkpoint(checkpoint)[0]["frames"] if checkpoint.exists() else None
+    return next((old for old in SUPERSEDED if _digest(split, old) == stored), start.digest)
 
 
 def _batches(mosaics: Mosaics, recipe: Recipe, step: int, member: Member) -> Iterator[list[Sample]]:
@@ -90,14 +108,16 @@ def _batches(mosaics: Mosaics, recipe: Recipe, step: int, member: Member) -> Ite
     )
 
 
-def _header(split: Split, recipe: Recipe, state: State, start: Model | None) -> Header:
+def _header(
+    split: Split, recipe: Recipe, state: State, start: Model | None, parent: str | None
+) -> Header:
     before = start.header if start else Header(architecture=recipe.architecture)
     median, tail = np.percentile(state.gradient_norms[recipe.steps // 2 :], [50, 99])
     provenance = {
         "udet_ros": __version__,
         "torch": str(torch.__version__),
         "recipe": recipe.model_dump(mode="json"),
-        "fine_tuned_from": start.digest if start else None,
+        "fine_tuned_from": parent,
         "training_frames": len(split.frames),
         "training_drives": sorted({*split.drives, *before.provenance.get("training_drives", ())}),
         "late_gradient_norms": {"median": float(median), "p99": float(tail)},

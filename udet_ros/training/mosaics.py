@@ -1,8 +1,6 @@
-"""Training samples: mosaics of crops from several frames, most of them around an object."""
+"""Training samples: mosaics of tiles, with people and clutter pasted over them."""
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -11,24 +9,16 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from udet_ros.arrays import Floats, Image, Ints
-from udet_ros.boxes import areas, edge_scales
-from udet_ros.errors import UdetError
-from udet_ros.io.images import read_image
+from udet_ros.arrays import Floats, Ints
+from udet_ros.boxes import edge_scales, shares_inside
 from udet_ros.io.labelled import LabelledFrame
-from udet_ros.model.architecture import GREY
-from udet_ros.training.label_noise import label_scales
-from udet_ros.training.photometry import degrade, recolour
+from udet_ros.training.photometry import degrade, shade
 from udet_ros.training.recipe import Recipe
+from udet_ros.training.tiles import IGNORED, MIN_VISIBLE, Tile, Tiles
 
-IGNORED = -1
-"""The class of a region that is neither an object to learn nor background."""
-
-_ZOOM = (0.6, 1.7)
-_AROUND_OBJECT = 0.75
-_MIN_VISIBLE = 0.3
-_MIN_SIDE_PX = 4
-_cached_image = lru_cache(maxsize=1500)(read_image)  # 2 GB of KITTI frames.
+_PASTED_HEIGHT_PX = (24, 130)
+_FEATHER = 0.06
+"""A pasted tile fades in over this share of its longer side."""
 
 
 class Labels(NamedTuple):
@@ -50,46 +40,34 @@ class Sample(NamedTuple):
     labels: Labels
 
 
+def stacked(samples: Sequence[Sample], device: torch.device) -> Tensor:
+    """Return the samples' images as the network takes them: N x 3 x H x W float32."""
+    return torch.stack([sample.image for sample in samples]).to(device).permute(0, 3, 1, 2).float()
+
+
 class Mosaics(Dataset[Sample]):
     """An endless set in which sample i depends only on i and the seed, so resuming is exact."""
 
     def __init__(self, frames: Sequence[LabelledFrame], recipe: Recipe) -> None:
-        self._frames, self._recipe = frames, recipe
-        names = recipe.architecture.classes
-        index = {name.lower(): number for number, name in enumerate(names)}
-        self._classes = [
-            np.array([index.get(name, IGNORED) for name in frame.objects.names], dtype=np.int64)
-            for frame in frames
-        ]
-        self._scales = [label_scales(frame, recipe.box_loss) for frame in frames]
-        self._objects = [
-            (frame, int(number))
-            for frame, classes in enumerate(self._classes)
-            for number in np.flatnonzero(classes != IGNORED)
-        ]
-        if not self._objects:
-            raise UdetError(f"the training labels hold no object of {', '.join(names)}")
-        # Frames of one drive resemble each other. The square root lifts rare classes and short
-        # drives without repeating their few objects until they are memorised.
-        groups = [(frames[f].drive, self._classes[f][number]) for f, number in self._objects]
-        group_sizes = Counter(groups)
-        weights = np.array([group_sizes[group] for group in groups]) ** -0.5
-        self._chances = weights / weights.sum()
+        self._tiles, self._recipe = Tiles(frames, recipe), recipe
 
     def __getitem__(self, index: int) -> Sample:
         random = np.random.default_rng([self._recipe.seed, index])
         canvas = np.empty((self._recipe.crop_height, self._recipe.crop_width, 3), np.uint8)
-        parts = []
+        mosaic = Tile(canvas, np.empty((0, 4)), np.empty((0, 4)), np.empty(0, np.int64))
         for left, top, right, bottom in self._layout(random):
-            tile, boxes, scales, classes = self._tile(right - left, bottom - top, random)
-            canvas[top:bottom, left:right] = recolour(tile, random)
-            parts.append((boxes + np.array([left, top, left, top]), scales, classes))
-        corners, noise, class_ids = (
-            torch.from_numpy(np.concatenate(part)) for part in zip(*parts, strict=True)
-        )
+            tile = self._tiles.scene(right - left, bottom - top, random)
+            canvas[top:bottom, left:right] = tile.image
+            mosaic = _with_labels(mosaic, tile, np.array([left, top]))
+        for _ in range(random.poisson(self._recipe.pasted)):
+            mosaic = self._add_clutter(self._add_person(mosaic, random), random)
         return Sample(
-            torch.from_numpy(degrade(canvas, random)),
-            Labels(corners.float(), noise.float(), class_ids),
+            torch.from_numpy(degrade(shade(canvas, random), random)),
+            Labels(
+                torch.from_numpy(mosaic.boxes).float(),
+                torch.from_numpy(mosaic.scales).float(),
+                torch.from_numpy(mosaic.classes),
+            ),
         )
 
     def _layout(self, random: np.random.Generator) -> list[tuple[int, int, int, int]]:
@@ -107,40 +85,56 @@ class Mosaics(Dataset[Sample]):
                 tiles.append((left, 0, right, height))
         return tiles
 
-    def _tile(
-        self, width: int, height: int, random: np.random.Generator
-    ) -> tuple[Image, Floats, Floats, Ints]:
-        size = np.array([width, height])
-        zoom = np.exp(random.uniform(*np.log(_ZOOM)) + random.uniform(-0.08, 0.08, 2))
-        if random.random() < _AROUND_OBJECT:
-            frame, number = self._objects[random.choice(len(self._objects), p=self._chances)]
-            corners = self._frames[frame].objects.boxes[number].reshape(2, 2)
-            # Shrink an object that would overflow its tile.
-            zoom *= np.clip((size / (zoom * np.ptp(corners, axis=0) + 1)).min(), 0.5, 1)
-            image = _cached_image(self._frames[frame].image)
-            centre = corners.mean(axis=0)
-        else:
-            frame = int(random.integers(len(self._frames)))
-            image = _cached_image(self._frames[frame].image)
-            centre = random.random(2) * image.shape[1::-1]
-        zoomed = zoom * image.shape[1::-1]
-        # A tile may overhang the frame a little, as the padding at inference does.
-        slack = size - zoomed
-        shift = size * random.uniform(0.2, 0.8, 2) - centre * zoom
-        shift = shift.clip(np.minimum(slack - 16, 0), np.maximum(slack, 0))
-        # Labels count from pixel corners and warpAffine from pixel centres.
-        warp = np.column_stack([np.diag(zoom), shift + (zoom - 1) / 2])
-        tile = cv2.warpAffine(image, warp, (width, height), borderValue=(GREY,) * 3)
+    def _add_person(self, mosaic: Tile, random: np.random.Generator) -> Tile:
+        """Paste an upright object: anywhere, or against another to make a crowd."""
+        height = np.exp(random.uniform(*np.log(_PASTED_HEIGHT_PX)))
+        height *= self._recipe.architecture.magnification
+        centre = random.random(2) * mosaic.image.shape[1::-1]
+        sides = edge_scales(mosaic.boxes)
+        others = np.flatnonzero((mosaic.classes != IGNORED) & (sides[:, 1] > sides[:, 0]))
+        if len(others) and random.random() < 0.4:
+            other = random.choice(others)
+            height = sides[other, 1] * random.uniform(0.85, 1.25)
+            step = random.choice([-1, 1]) * random.uniform(0.3, 0.6), random.uniform(-0.05, 0.15)
+            centre = mosaic.boxes[other].reshape(2, 2).mean(axis=0) + height * np.array(step)
+        tile = self._tiles.upright(height, random)
+        return mosaic if tile is None else _paste(mosaic, tile, centre)
 
-        whole = self._frames[frame].objects.boxes * np.tile(zoom, 2) + np.tile(shift, 2)
-        boxes = whole.clip(0, np.tile(size, 2))
-        clear = (areas(boxes) >= _MIN_VISIBLE * areas(whole)) & (
-            edge_scales(boxes).min(axis=1) >= _MIN_SIDE_PX
-        )
-        classes = np.where(clear, self._classes[frame], IGNORED)
-        if random.random() < 0.5:
-            tile = cv2.flip(tile, 1)
-            boxes[:, [0, 2]] = width - boxes[:, [2, 0]]
-        inside = areas(boxes) > 0
-        scales = self._scales[frame] * np.tile(zoom, 2)
-        return tile, boxes[inside], scales[inside], classes[inside]
+    def _add_clutter(self, mosaic: Tile, random: np.random.Generator) -> Tile:
+        """Paste scenery: anywhere, so that a seam tells nothing, or as a post or rail in front."""
+        size = np.exp(random.uniform(*np.log(_PASTED_HEIGHT_PX))) * np.array([0.6, 1])
+        centre = random.random(2) * mosaic.image.shape[1::-1]
+        objects = mosaic.boxes[mosaic.classes != IGNORED]
+        if len(objects) and random.random() < 0.5:
+            corners = random.choice(objects).reshape(2, 2)
+            shares = random.permutation([random.uniform(0.12, 0.35), random.uniform(1.2, 2)])
+            size, centre = np.ptp(corners, axis=0) * shares, random.uniform(*corners)
+        width, height = np.ceil(size).astype(int).tolist()
+        tile = self._tiles.scene(width, height, random, around_object=0)
+        return _paste(mosaic, tile, centre)
+
+
+def _paste(mosaic: Tile, tile: Tile, centre: Floats) -> Tile:
+    """Blend a tile in, in place, as near a pixel position as it fits. Return the new labels."""
+    size = np.array(tile.image.shape[1::-1])
+    room = mosaic.image.shape[1::-1] - size
+    if room.min() < 0:
+        return mosaic
+    corner = (centre - size / 2).clip(0, room).astype(int)
+    feather = min(_FEATHER * size.max(), size.min() / 4)
+    x, y = (np.minimum(np.arange(1, n + 1), np.arange(n, 0, -1)) / feather for n in size)
+    opacity = np.outer(y.clip(max=1), x.clip(max=1)).astype(np.float32)
+    under = mosaic.image[corner[1] :, corner[0] :][: size[1], : size[0]]
+    under[:] = cv2.blendLinear(tile.image, under, opacity, 1 - opacity)
+    covered = shares_inside(mosaic.boxes, np.concatenate([corner, corner + size])[None])[:, 0]
+    classes = np.where(covered > 1 - MIN_VISIBLE, IGNORED, mosaic.classes)
+    return _with_labels(mosaic._replace(classes=classes), tile, corner)
+
+
+def _with_labels(mosaic: Tile, tile: Tile, corner: Ints) -> Tile:
+    return Tile(
+        mosaic.image,
+        np.concatenate([mosaic.boxes, tile.boxes + np.tile(corner, 2)]),
+        np.concatenate([mosaic.scales, tile.scales]),
+        np.concatenate([mosaic.classes, tile.classes]),
+    )

@@ -3,10 +3,9 @@
 `torch.optim.Muon` takes only matrices, and computes in bfloat16 even on CPUs that emulate it.
 """
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from udet_ros.training.precision import has_bfloat16
 
@@ -35,7 +34,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum whose update to each layer is orthogonalised."""
 
-    def __init__(self, weights: Iterable[Tensor], *, lr: float, weight_decay: float) -> None:
+    def __init__(self, weights: ParamsT, *, lr: float, weight_decay: float) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()

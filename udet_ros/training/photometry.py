@@ -13,9 +13,9 @@ def recolour(image: Image, random: np.random.Generator) -> Image:
     # Each row of `mixing` sums to 1, so grey stays grey.
     saturation = random.uniform(0.4, 1.5)
     mixing = saturation * np.eye(3) + (1 - saturation) / 3
-    if random.random() < 0.15:
+    if random.random() < 0.3:
         mixing = random.permutation(mixing)
-    levels = np.linspace(0, 1, 256)[:, None] ** np.exp(random.uniform(-0.4, 0.4))
+    levels = np.linspace(0, 1, 256)[:, None] ** np.exp(random.uniform(-0.5, 0.3))
     exposure = random.uniform(0.25, 0.7) if random.random() < 0.1 else random.uniform(0.7, 1.35)
     levels = levels * exposure * random.uniform(0.92, 1.08, 3)
     if random.random() < 0.12:
@@ -23,6 +23,15 @@ def recolour(image: Image, random: np.random.Generator) -> Image:
         levels = (1 - haze) * levels + haze * random.uniform(0.5, 0.9)
     table = (levels * 255).round().clip(0, 255).astype(np.uint8)
     return cv2.LUT(cv2.transform(image, mixing), table[:, None])
+
+
+def shade(image: Image, random: np.random.Generator) -> Image:
+    """Sometimes cast soft, deep shadows over parts of a BGR image."""
+    if random.random() < 0.7:
+        return image
+    patches = np.where(random.random((4, 6)) < 0.4, random.uniform(80, 170), 255).astype(np.uint8)
+    light = cv2.resize(patches, image.shape[1::-1])
+    return cv2.multiply(image, cv2.merge([light] * 3), scale=1 / 255)
 
 
 def degrade(image: Image, random: np.random.Generator) -> Image:

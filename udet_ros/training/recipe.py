@@ -28,6 +28,15 @@ class Recipe(Schema):
     crop_width: int = Field(
         default=448, ge=128, multiple_of=32, description="Of a mosaic, in pixels."
     )
+    pasted: float = Field(
+        default=2,
+        ge=0,
+        le=50,
+        description="Mean people, and pieces of clutter, pasted on a mosaic.",
+    )
+    drop_path: float = Field(
+        default=0.1, ge=0, lt=1, description="How often a mosaic skips a residual block."
+    )
     box_loss: BoxLoss = Field(
         default="laplace_kl_heuristic", description="The loss on each box edge."
     )
@@ -47,6 +56,9 @@ class Recipe(Schema):
         "falls by 5% after each tenth of the run.",
     )
     learning_rate: float = Field(default=2e-3, gt=0, description="At the top of the schedule.")
+    backbone_rate: float = Field(
+        default=0.5, gt=0, description="The backbone's share of that rate, with muon."
+    )
     weight_decay: float = Field(default=0.05, ge=0, description="Of muon, on convolution weights.")
     gradient_clip: float = Field(
         default=10.0, gt=0, description="The largest norm of a step's gradient."

@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timm.layers.drop import DropPath
 from torch import Tensor
 
 from udet_ros.errors import UdetError
-from udet_ros.model.file import Model
 from udet_ros.model.network import Network, as_numpy, as_torch
-from udet_ros.model.tensor_files import read_tensors, write_tensors
+from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
 from udet_ros.training.optimisers import make_optimisers
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.transfer import transfer
 
 CHECKPOINT_VERSION = 1
 _AVERAGE_DECAY = 0.999
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any], Tensors]:
+    """Return a checkpoint's header, which has its `recipe` and `frames` digest, and its tensors."""
+    return read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
 
 
 class State:
@@ -25,21 +29,17 @@ class State:
 
     def __init__(
         self,
+        network: Network,
         recipe: Recipe,
         frames_digest: str,
         device: torch.device,
         checkpoint: Path,
-        start: Model | None,
     ) -> None:
-        """Start a run, from `start` if given, or resume the one in `checkpoint` if it exists."""
+        """Start a run from `network`, or resume the one in `checkpoint` if it exists."""
         self._recipe, self._frames_digest, self._checkpoint = recipe, frames_digest, checkpoint
-        resuming = checkpoint.exists()
-        torch.manual_seed(recipe.seed)
-        network = Network(
-            recipe.architecture, pretrained=recipe.pretrained and not (resuming or start)
-        )
-        if start:
-            transfer(start, network)
+        for block in list(network.backbone.modules()):
+            if hasattr(block, "drop_path"):
+                block.drop_path = DropPath(recipe.drop_path)
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for name in recipe.frozen:
             try:
@@ -50,7 +50,7 @@ class State:
         self.optimisers = make_optimisers(network, recipe)
         self.gradient_norms: list[float] = []
         """Of each finished step, before clipping."""
-        if resuming:
+        if checkpoint.exists():
             self._restore()
         self._averaged, self._current = (
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
@@ -84,9 +84,10 @@ class State:
 
     def _restore(self) -> None:
         path = self._checkpoint
-        header, tensors = read_tensors(path, "checkpoint", CHECKPOINT_VERSION)
+        header, tensors = read_checkpoint(path)
         stored = Recipe.checked(header["recipe"], path)
-        changes = [name for name, value in self._recipe if value != getattr(stored, name)]
+        # A field that is newer than the checkpoint cannot contradict it.
+        changes = [n for n in header["recipe"] if getattr(self._recipe, n) != getattr(stored, n)]
         changes += ["frames or starting model"] * (header["frames"] != self._frames_digest)
         if changes:
             raise UdetError(
@@ -101,7 +102,7 @@ class State:
         self.average.load_state_dict(groups["average"])
         self.gradient_norms = groups["history"]["gradient_norms"].tolist()
         for number, optimiser in enumerate(self.optimisers):
-            weights = optimiser.param_groups[0]["params"]
+            weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             state: dict[int, dict[str, Any]] = defaultdict(dict)
             for key, tensor in groups[f"optimiser{number}"].items():
                 index, name = key.split(".")

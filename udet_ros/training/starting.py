@@ -1,10 +1,32 @@
-"""Starting from a trained model, whose classes may differ."""
+"""A run's first weights: ImageNet's, or those of a trained model whose classes may differ."""
 
 import torch
 
 from udet_ros.errors import UdetError
 from udet_ros.model.file import Model
 from udet_ros.model.network import Network, as_torch
+from udet_ros.training.mosaics import Mosaics, stacked
+from udet_ros.training.pruning import prune
+from udet_ros.training.recipe import Recipe
+
+_PRUNING_MOSAICS = 24
+
+
+def first_network(recipe: Recipe, mosaics: Mosaics, start: Model | None) -> Network:
+    """Return the network of step 0."""
+    torch.manual_seed(recipe.seed)
+    architecture = recipe.architecture
+    if start:
+        network = Network(architecture)
+        transfer(start, network)
+        return network
+    if not (recipe.pretrained and architecture.channels):
+        return Network(architecture, pretrained=recipe.pretrained)
+    Network(architecture)  # Refuses wrong `channels` before anything is downloaded.
+    network = Network(architecture.model_copy(update={"channels": {}}), pretrained=True)
+    samples = [mosaics[index] for index in range(_PRUNING_MOSAICS)]
+    prune(network, architecture, stacked(samples, torch.device("cpu")))
+    return network
 
 
 def transfer(model: Model, network: Network) -> None:
