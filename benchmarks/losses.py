@@ -28,6 +28,9 @@ RUNS: dict[str, dict[str, object]] = {
 }
 """The last repeats the one before it with another seed, to show the noise."""
 
+_PLAIN: dict[str, object] = {"pasted": 0, "drop_path": 0, "backbone_rate": 1}
+"""Runs this short cannot overfit, so they need nothing that holds learning back."""
+
 
 def run(options: Namespace) -> None:
     """Train what `--runs` lacks, and print a Markdown table. `val` is left alone."""
@@ -37,7 +40,8 @@ def run(options: Namespace) -> None:
         "| Run | Car | Pedestrian | Cyclist | Van, Truck, Tram | NLL gain | Gradient p99 / median |"
     )
     for name, changes in RUNS.items():
-        path, recipe = options.runs / name / "model.safetensors", {"steps": options.steps} | changes
+        path, recipe = options.runs / name / "model.safetensors", _PLAIN | changes
+        recipe["steps"] = options.steps
         if not path.exists():
             checkpoint = path.with_stem("checkpoint")
             train(training, Recipe.checked(recipe, name), checkpoint, member, lambda *_: None).save(

@@ -16,9 +16,9 @@ def run(options: Namespace) -> None:
     """Race every rival on the CPU."""
     images = [frame.image for frame in kitti_frames(options.data)]
     field: dict[str, Callable[[Image], object]] = {}
-    for precision in ("auto", "float32"):
-        detector = Detector.load(device="cpu", precision=precision)
-        field[f"udet_ros, {detector.observer.engine}"] = detector
+    for model, precision in (("default", "auto"), ("default", "float32"), ("large", "auto")):
+        detector = Detector.load(model, device="cpu", precision=precision)
+        field[f"udet_ros {model}, {detector.observer.engine}"] = detector
     for name in rivals.NETWORKS:
         field |= rivals.on_openvino(name, images[0])
     field["YOLO26n, predict at 384x1248"] = rivals.as_shipped(images[0], (384, 1248))
@@ -28,7 +28,7 @@ def run(options: Namespace) -> None:
     ours = next(iter(timings.values())).median
     for name, timing in timings.items():
         ratio = timing.median / ours
-        print(f"{name:<38}{timing}  {ratio:6.2f} x ours  first frame {growth[name]:+5.0f} MB")
+        print(f"{name:<44}{timing}  {ratio:6.2f} x ours  first frame {growth[name]:+5.0f} MB")
 
 
 def _growth(step: Callable[[], object]) -> float:

@@ -11,7 +11,6 @@ from udet_ros.arrays import Image
 from udet_ros.model.file import Model
 from udet_ros.pipeline import Pipeline
 from udet_ros.runtime.packing import Packing
-from udet_ros.runtime.scaling import Scaling
 from udet_ros.uncertainty.redundancy import suppress
 
 _OBJECTS = 20
@@ -34,7 +33,8 @@ def without_variances(model: Model) -> Model:
 def run(options: Namespace) -> None:
     """Time each stage on its own."""
     frames, detector = kitti_frames(options.data), Detector.load(device="cpu")
-    images, scaling = [frame.image for frame in frames], Scaling.fit(1242, 375, 384 * 1248)
+    images = [frame.image for frame in frames]
+    scaling = detector.observer.scaling(images[0])
     backend = detector.observer.backend(*scaling.input_size)
     bare = without_variances(detector.model)
     bare_backend = detector.observer.engine.compile(bare, *scaling.input_size)

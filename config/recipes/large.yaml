@@ -2,8 +2,10 @@
 architecture:
   lifts_shadows: true
   magnification: 1.4
+  anchors: [[[20, 48], [48, 32]], [[44, 104], [104, 64]], [[112, 232], [296, 176]]]
 backbone_rate: 0.3
-batch_size: 6
-crop_height: 320
-crop_width: 512
-steps: 7000
+# A near car must fit in a tile.
+batch_size: 4
+crop_height: 384
+crop_width: 640
+steps: 6600

@@ -5,12 +5,15 @@ from support import counterparts
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from udet_ros import Detector, UdetError
+from udet_ros.model.coding import decode_boxes
 from udet_ros.model.file import Model
 from udet_ros.runtime import devices
 from udet_ros.runtime.cache import cached
 from udet_ros.runtime.dense import Dense
 from udet_ros.runtime.torch_backend import Eager
 from udet_ros.settings import Settings
+from udet_ros.uncertainty.attenuation import class_moments
+from udet_ros.uncertainty.heatmap import paint_few
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +38,25 @@ def test_int8_stays_inside_the_error_bars(reference, detector, street):
     np.testing.assert_allclose(same.scores, sure.scores, atol=0.2)
     assert np.abs(np.log(same.edge_deviations / sure.edge_deviations)).mean() < 0.15
     assert np.corrcoef(result.heatmap.ravel(), reference.heatmap.ravel())[0, 1] > 0.95
+
+
+def test_the_heatmap_is_the_variance_of_each_anchors_likeliest_class(street):
+    dense, image = Dense(Model.load(), 640, 256, "float32"), torch.from_numpy(street[None, :256])
+    logits, noise, offsets, _ = (p[0] for p in dense.network(image.permute(0, 3, 1, 2).float()))
+    likeliest = logits.argmax(dim=0, keepdim=True)
+    assert (likeliest != len(logits) - 1).any()
+    heat = class_moments(logits, noise.exp(), torch.eye(len(logits)))[1].gather(0, likeliest)[0]
+    wanted = paint_few(decode_boxes(offsets, dense.anchors).T.numpy(), heat.numpy(), 16, 40)
+    np.testing.assert_allclose(dense.parts(image)["heatmap"], wanted, rtol=1e-3, atol=1e-9)
+
+
+def test_the_large_model_magnifies_and_answers_in_the_images_pixels(reference, street):
+    large = Detector.load("large", backend="torch", device="cpu", min_score=0)
+    assert large.observer.scaling(np.zeros((375, 1242, 3))).content_size == (1739, 525)
+    result = large(street)
+    sure, same = counterparts(reference.detections, result.detections, 0.6)
+    assert np.median(np.abs(same.boxes - sure.boxes) / sure.edge_deviations) < 1.5
+    assert result.heatmap.shape == reference.heatmap.shape
 
 
 def test_half_precision_decodes_in_float32(street):

@@ -10,7 +10,7 @@ from udet_ros.model.file import Model
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.estimates import estimate
 from udet_ros.uncertainty.heatmap import CELL, paint_few, smoothed
-from udet_ros.uncertainty.painting import paint_all
+from udet_ros.uncertainty.painting import Painter
 from udet_ros.uncertainty.redundancy import Candidates, cluster
 
 
@@ -29,7 +29,7 @@ def candidates_of(seed, objects=8, each=6):
 def test_class_moments_match_sampling(seed):
     torch.manual_seed(seed)
     logits, variances = 2 * torch.randn(7, 20), 0.6 * torch.rand(7, 20)
-    means, spreads = class_moments(logits, variances, torch.eye(7)[..., None])
+    means, spreads = class_moments(logits, variances, torch.eye(7))
     draws = (logits + torch.randn(20_000, 7, 20) * variances.sqrt()).softmax(dim=1)
     torch.testing.assert_close(means, draws.mean(dim=0), atol=0.04, rtol=0)
     torch.testing.assert_close(spreads, draws.var(dim=0), atol=0.002, rtol=0.25)
@@ -37,7 +37,7 @@ def test_class_moments_match_sampling(seed):
 
 def test_class_moments_survive_extreme_logits():
     logits = torch.tensor([[500.0, -500], [-500, 500], [0, 0]])
-    moments = class_moments(logits, torch.full((3, 2), 2981.0), torch.eye(3)[..., None])
+    moments = class_moments(logits, torch.full((3, 2), 2981.0), torch.eye(3))
     assert torch.stack(moments).isfinite().all()
 
 
@@ -108,7 +108,7 @@ def test_the_heatmap_matches_a_plain_loop(seed):
                 wanted[row, column] = max(wanted[row, column], value)
     inside = (boxes[:, :2] < (columns * CELL, rows * CELL)).all(axis=1)
     boxes, values = boxes[inside], values[inside]
-    dense = paint_all(torch.tensor(boxes.T).float(), torch.tensor(values), rows, columns)
+    dense = Painter(rows, columns)(torch.tensor(boxes.T).float(), torch.tensor(values))
     np.testing.assert_array_equal(dense, wanted)
     np.testing.assert_array_equal(paint_few(boxes, values, rows, columns), wanted)
 

@@ -14,7 +14,7 @@ from udet_ros.model.calibration import ScoreFeature
 _KEPT_RECALL = 0.97
 """The promise is 95% on other drives, so some of the allowance is held back."""
 _HIGHEST_CUT = 0.5
-_OFFSET_PENALTY = 150.0
+_OFFSET_PENALTY = 1000.0
 _MIN_CLASS_HITS = 20
 
 

@@ -11,7 +11,7 @@ from udet_ros.model.quantising import quantise
 from udet_ros.runtime.backend import Precision
 from udet_ros.runtime.packing import Packing
 from udet_ros.uncertainty.attenuation import class_moments
-from udet_ros.uncertainty.painting import paint_all
+from udet_ros.uncertainty.painting import Painter
 
 
 class Dense(nn.Module):
@@ -30,7 +30,8 @@ class Dense(nn.Module):
         if precision == "int8":
             quantise(self.network, model.header.int8)
         self.register_buffer("anchors", make_anchors(architecture, height, width))
-        self.register_buffer("each_class", torch.eye(classes, classes + 1)[..., None])
+        self.register_buffer("each_class", torch.eye(classes + 1))
+        self.painter = Painter(*self.packing.grid_shape)
         self.eval()
 
     def forward(self, image: Tensor) -> Tensor:
@@ -49,17 +50,19 @@ class Dense(nn.Module):
         best_boxes, best_logits = boxes.index_select(1, best), logits.index_select(1, best)
         if self.packing.architecture.variances:
             variances = logit_noise.exp()
-            probabilities, class_variances = class_moments(
+            means, spreads = class_moments(
                 best_logits, variances.index_select(1, best), self.each_class
             )
             box_variances = decode_variances(box_noise.index_select(1, best), best_boxes)
-            predicted = (logits >= logits.amax(dim=0)).float()
-            heat = class_moments(logits, variances, predicted)[1]
-            grid = paint_all(boxes, heat, *self.packing.grid_shape)
+            # An anchor's heat is the variance of its likeliest class. Beyond the candidates,
+            # that is background.
+            heat = class_moments(logits, variances, self.each_class[-1:])[1][0]
+            likeliest = spreads.gather(0, best_logits.argmax(dim=0, keepdim=True))[0]
+            grid = self.painter(boxes, heat.scatter(0, best, likeliest))
             parts = {
-                "probabilities": probabilities,
+                "probabilities": means[:-1],
                 "box_variances": box_variances,
-                "class_variances": class_variances,
+                "class_variances": spreads[:-1],
                 "heatmap": grid,
             }
         else:

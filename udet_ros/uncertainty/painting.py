@@ -1,40 +1,54 @@
 """The heatmap's grid over every anchor's box, in tensor operations of static shape."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from udet_ros.uncertainty.heatmap import CELL
 
 
-def paint_all(boxes: Tensor, values: Tensor, rows: int, columns: int) -> Tensor:
-    """Return the rows x columns maxima of A values (at least 0) over their 4 x A boxes.
+class Painter(nn.Module):
+    """Finds each cell's largest value among the boxes that cover it, with no loop over boxes.
 
-    No loop runs over the boxes. Four blocks whose sides are powers of two cover each box
-    exactly. The value is written once for each block, into a table with a layer for each block
-    shape. Each layer then hands its maxima to the two halves of its blocks, down to single cells.
+    Four blocks whose sides are powers of two cover each box exactly. The value is written once
+    for each block, into a table with a layer for each block shape. Each layer then hands its
+    maxima to the two halves of its blocks, down to single cells.
     """
-    row_levels, column_levels = rows.bit_length(), columns.bit_length()
-    row_level, tops = _blocks(boxes[1], boxes[3], rows)
-    column_level, lefts = _blocks(boxes[0], boxes[2], columns)
-    layers = row_level * column_levels + column_level
-    slots = ((layers * rows + tops[:, None]) * columns + lefts).long()
-    table = values.new_zeros(row_levels * column_levels * rows * columns)
-    table = table.scatter_reduce(0, slots.flatten(), values.repeat(4), "amax")
-    table = table.reshape(row_levels, column_levels, rows, columns)
-    return _push_down(_push_down(table, dim=-2), dim=-1)
+
+    def __init__(self, rows: int, columns: int) -> None:
+        super().__init__()
+        self._shape = rows.bit_length(), columns.bit_length(), rows, columns
+        layer = rows * columns
+        self.down = _Blocks(rows, level_step=self._shape[1] * layer, cell_step=columns)
+        self.across = _Blocks(columns, level_step=layer, cell_step=1)
+
+    def forward(self, boxes: Tensor, values: Tensor) -> Tensor:
+        """Return the rows x columns maxima of A values (at least 0) over their 4 x A boxes."""
+        slots = self.down(boxes[1], boxes[3])[:, None] + self.across(boxes[0], boxes[2])
+        table = values.new_zeros(self._shape).flatten()
+        table = table.scatter_reduce(0, slots.flatten(), values.repeat(4), "amax")
+        return _push_down(_push_down(table.reshape(self._shape), dim=-2), dim=-1)
 
 
-def _blocks(low: Tensor, high: Tensor, cells: int) -> tuple[Tensor, Tensor]:
-    """Cover spans with two blocks each. Return log2 of their length, and 2 x A first cells."""
-    start = (low / CELL).floor().clamp(0, cells - 1)
-    end = torch.maximum((high / CELL).ceil().clamp(max=cells), start + 1)
-    # Comparisons fuse into one kernel, where a logarithm would be a slow one of its own.
-    level, length = torch.zeros_like(start), torch.ones_like(start)
-    for power in range(1, cells.bit_length()):
-        fits = (end - start >= 2**power).float()
-        level, length = level + fits, length + fits * length
-    return level, torch.stack([start, end - length])
+class _Blocks(nn.Module):
+    """Looks up the two blocks that cover a span along one axis, as offsets into the table."""
+
+    offsets: Tensor
+
+    def __init__(self, cells: int, level_step: int, cell_step: int) -> None:
+        super().__init__()
+        self._cells = cells
+        start, end = torch.cartesian_prod(torch.arange(cells), torch.arange(cells + 1)).T
+        end = torch.maximum(end, start + 1)
+        level = torch.frexp((end - start).float()).exponent.long() - 1
+        firsts = torch.stack([start, end - 2**level])
+        self.register_buffer("offsets", level * level_step + firsts * cell_step)
+
+    def forward(self, low: Tensor, high: Tensor) -> Tensor:
+        """Take A ends of spans, in pixels. Return 2 x A offsets."""
+        start = (low / CELL).floor().clamp(0, self._cells - 1)
+        end = (high / CELL).ceil().clamp(0, self._cells)
+        return self.offsets.index_select(1, (start * (self._cells + 1) + end).long())
 
 
 def _push_down(table: Tensor, dim: int) -> Tensor:
