@@ -1,8 +1,14 @@
 """The base of every validated group of settings."""
 
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+)
 
 from udet_ros.errors import UdetError
 
@@ -29,3 +35,18 @@ class Schema(BaseModel):
                 for fault in error.errors()[:_MAX_CAUSES]
             )
             raise UdetError(f"{origin}: {causes}") from error
+
+
+class Extended(Schema):
+    """A stored schema that has gained fields.
+
+    At their defaults they are left out of dumps, so that an older model keeps its digest.
+    """
+
+    later_fields: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        unused = {name for name in self.later_fields if getattr(self, name) == fields[name].default}
+        return {name: value for name, value in serialise(self).items() if name not in unused}

@@ -1,4 +1,4 @@
-# The bundled architecture on all of KITTI, for one GPU: every layer learns, on larger mosaics.
+# The unpruned network on all of KITTI, for one GPU: every layer learns, on larger mosaics.
 frozen: []
 batch_size: 32
 crop_height: 384

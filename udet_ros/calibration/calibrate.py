@@ -87,7 +87,7 @@ def _try_int8(
     seen, reference = run(plain, settings)
     on_cpu = settings.model_copy(update={"device": "cpu"})
     sample = list(zip(frames, seen, strict=True))[:: max(len(frames) // _RANGE_FRAMES, 1)]
-    canvases = (evidence.scaling.placed(read_image(frame.image)) for frame, evidence in sample)
+    canvases = [evidence.scaling.placed(read_image(frame.image)) for frame, evidence in sample]
     rounded = plain.updated(int8=measure_inputs(Network.of(plain), canvases))
     if Engine.choose(on_cpu, rounded).precision != "int8":
         return plain, seen

@@ -1,16 +1,8 @@
 """The settings that fix a network's layers and anchors."""
 
-from typing import Any
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from pydantic import (
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-)
-
-from udet_ros.schema import Schema
+from udet_ros.schema import Extended
 
 STRIDES = (8, 16, 32)
 """Input pixels per cell at each pyramid level. Input sides are multiples of the last."""
@@ -23,8 +15,10 @@ KITTI_CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Cyclist", "Tram")
 _Shapes = tuple[tuple[PositiveFloat, PositiveFloat], ...]
 
 
-class Architecture(Schema):
+class Architecture(Extended):
     """Everything needed to rebuild a network before its weights are loaded."""
+
+    later_fields = ("channels", "lifts_shadows", "magnification")
 
     classes: tuple[str, ...] = Field(default=KITTI_CLASSES, min_length=1)
     backbone: str = Field(
@@ -56,12 +50,3 @@ class Architecture(Schema):
     magnification: float = Field(
         default=1, ge=0.5, le=2, description="How much larger than in KITTI it sees objects."
     )
-
-    @model_serializer(mode="wrap")
-    def _without_unused_options(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model's digest covers this dump, so a field added to the format must not alter it."""
-        values: dict[str, Any] = serialise(self)
-        for name in ("channels", "lifts_shadows", "magnification"):
-            if values[name] == Architecture.model_fields[name].default:
-                del values[name]
-        return values

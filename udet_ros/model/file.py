@@ -6,27 +6,33 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import PositiveFloat
+
 from udet_ros.model.architecture import Architecture
 from udet_ros.model.calibration import METHODS, Calibration, Method
 from udet_ros.model.familiarity import Familiarity
 from udet_ros.model.priors import RangeCalibration, SizePrior
 from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
-from udet_ros.schema import Schema
+from udet_ros.schema import Extended, Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUNDLED = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "large")}
 SUPERSEDED = ("5228362704d96a54787426387b2a826792751c0457214f2fb0af811ab80b6adc",)
 """Digests of earlier releases' bundled models, from which users' checkpoints may have begun."""
 
 
-class LayerInput(Schema):
+class LayerInput(Extended):
     """What a convolution receives, as far as rounding it to 8 bits needs to know."""
+
+    later_fields = ("gains",)
 
     signed: bool
     limit: float
     """The largest magnitude that is kept."""
     means: tuple[float, ...]
     """Of each channel."""
+    gains: tuple[PositiveFloat, ...] = ()
+    """Each channel is multiplied by its gain first, and its weights divided. Empty for all 1."""
 
 
 class Header(Schema):

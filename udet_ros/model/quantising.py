@@ -1,8 +1,10 @@
 """Eight-bit convolutions, written as rounding steps that OpenVINO turns into integer kernels."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,11 +21,21 @@ _WEIGHT_LEVELS = 63
 _CLIPPED_SHARE = 2e-5
 """Of a frame's activations. Keeping rare outliers would coarsen all the rest."""
 
+_FRAME_SHARE = 0.9
+"""A range holds on this share of the frames."""
+
+_Note = TypeVar("_Note")
+
 
 class _Rounded(nn.Module):
     def __init__(self, layer: nn.Conv2d, inputs: LayerInput) -> None:
         super().__init__()
         self.layer = layer
+        self._gains = torch.tensor(inputs.gains or (1.0,) * layer.in_channels)[:, None, None]
+        by_group = layer.weight.unflatten(0, (layer.groups, -1))
+        layer.weight.data = (by_group / self._gains.unflatten(0, (layer.groups, 1, -1))).flatten(
+            0, 1
+        )
         self._levels = (-128, 127) if inputs.signed else (0, 255)
         self._step = inputs.limit / self._levels[1]
         self._weight_steps = (layer.weight.abs().amax(dim=(1, 2, 3)) / _WEIGHT_LEVELS).clamp(1e-9)
@@ -34,6 +46,7 @@ class _Rounded(nn.Module):
         self._bias = functional.conv2d(means, lost, layer.bias, groups=layer.groups).flatten()
 
     def forward(self, features: Tensor) -> Tensor:
+        features = features * self._gains
         features = torch.fake_quantize_per_tensor_affine(features, self._step, 0, *self._levels)
         output: Tensor = self.layer._conv_forward(features, self._weight(), self._bias)
         return output
@@ -51,30 +64,68 @@ def quantise(network: Network, inputs: dict[str, LayerInput]) -> None:
             network.set_submodule(name, _Rounded(layer, inputs[name]))
 
 
-def measure_inputs(network: Network, canvases: Iterable[Image]) -> dict[str, LayerInput]:
+def measure_inputs(network: Network, canvases: Sequence[Image]) -> dict[str, LayerInput]:
     """Describe what each plain convolution receives, over H x W x 3 inputs of the network."""
-    seen: dict[str, list[tuple[bool, float, Tensor]]] = defaultdict(list)
+    peaks = _watch(network, canvases, lambda _, values: values.abs().amax(dim=0))
+    gains = {
+        name: _gains(network.get_submodule(name), torch.stack(parts).quantile(_FRAME_SHARE, dim=0))
+        for name, parts in peaks.items()
+    }
 
-    def record(name: str, _layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        values = inputs[0].permute(0, 2, 3, 1).flatten(0, 2)
+    def describe(name: str, values: Tensor) -> tuple[bool, float, Tensor]:
+        values = values * gains[name]
         largest = values.abs().flatten().topk(int(_CLIPPED_SHARE * values.numel()) + 1).values
-        seen[name].append((bool(values.min() < 0), float(largest[-1]), values.mean(dim=0)))
+        return bool(values.min() < 0), float(largest[-1]), values.mean(dim=0)
 
-    hooks = [
-        layer.register_forward_pre_hook(partial(record, name))
-        for name, layer in network.named_modules()
-        if type(layer) is nn.Conv2d
-    ]
-    for canvas in canvases:
-        network(torch.from_numpy(canvas)[None].permute(0, 3, 1, 2).float())
-    for hook in hooks:
-        hook.remove()
     inputs = {}
-    for name, records in seen.items():
+    for name, records in _watch(network, canvases, describe).items():
         signs, limits, means = zip(*records, strict=True)
         inputs[name] = LayerInput(
             signed=any(signs),
-            limit=max(float(np.quantile(limits, 0.9)), 1e-6),
-            means=tuple(round(mean, 4) for mean in torch.stack(means).mean(dim=0).tolist()),
+            limit=max(float(np.quantile(limits, _FRAME_SHARE)), 1e-6),
+            means=_short(torch.stack(means).mean(dim=0)),
+            gains=_short(gains[name]),
         )
     return inputs
+
+
+def _gains(layer: nn.Module, peaks: Tensor) -> Tensor:
+    """Return gains that even out channels, since one loud channel would coarsen all the rest.
+
+    A depthwise layer rounds each channel's weights apart, so it evens its inputs out for free. Any
+    other shares the unevenness between inputs and weights, as in Xiao et al.'s SmoothQuant.
+    """
+    assert isinstance(layer, nn.Conv2d)
+    gains = 1 / _floored(peaks)
+    if layer.groups == 1:
+        weights = layer.weight.abs().amax(dim=(2, 3))
+        shares = weights / weights.amax(dim=1, keepdim=True).clamp(min=1e-9)
+        gains = (gains * _floored(shares.amax(dim=0))).sqrt()
+    return gains / gains.median()
+
+
+def _floored(sizes: Tensor) -> Tensor:
+    """A channel that was silent here may not be on other frames."""
+    return sizes.clamp(min=float(sizes.median()) / 4 + 1e-6)
+
+
+def _short(values: Tensor) -> tuple[float, ...]:
+    return tuple(float(f"{value:.4g}") for value in values.tolist())
+
+
+def _watch(
+    network: Network, canvases: Sequence[Image], describe: Callable[[str, Tensor], _Note]
+) -> dict[str, list[_Note]]:
+    """Describe each convolution's input on each canvas, given its name and places x channels."""
+    seen: dict[str, list[_Note]] = defaultdict(list)
+
+    def record(name: str, _layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        seen[name].append(describe(name, inputs[0].permute(0, 2, 3, 1).flatten(0, 2)))
+
+    with ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            if type(layer) is nn.Conv2d:
+                hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
+        for canvas in canvases:
+            network(torch.from_numpy(canvas)[None].permute(0, 3, 1, 2).float())
+    return seen

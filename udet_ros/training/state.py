@@ -15,7 +15,7 @@ from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
 from udet_ros.training.optimisers import make_optimisers
 from udet_ros.training.recipe import Recipe
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _AVERAGE_DECAY = 0.999
 
 
