@@ -26,7 +26,7 @@ _NEW_OBJECT_COST = 6.0
 _CLASS_COST = 2.0
 _UNSEEN_COST_PER_S = 4.0
 _TENTATIVE_COST = 3.0
-_WEAKNESS_COST = 1.0
+_WEAKNESS_COST = 3.0
 
 # Edges mostly move together. These are covariances in (box extents a second) squared.
 _SHIFT = np.tile(np.diag([1.0, 0.15]), (2, 2))
