@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>udet_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>A camera object detector that publishes calibrated covariances and an uncertainty heatmap.</description>
   <maintainer email="maintainers@udet-ros.invalid">udet_ros developers</maintainer>
   <license file="LICENSE">Apache-2.0</license>
