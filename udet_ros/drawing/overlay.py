@@ -36,9 +36,10 @@ def draw_overlay(image: Image, result: Result) -> Image:
         inside = np.rint(box - margin - (left, top, left, top)).clip(0).astype(int)
         hole = np.s_[inside[1] : inside[3], inside[0] : inside[2]]
         if outer.size:
-            kept = outer[hole].copy()
-            dimmed = cv2.convertScaleAbs(outer, alpha=1 - _BAND_OPACITY)
-            outer[:] = cv2.add(dimmed, np.array([*colour, 0]) * _BAND_OPACITY)
+            # Weak detections have the widest bands, which at full strength would hide the image.
+            kept, opacity = outer[hole].copy(), _BAND_OPACITY * float(score)
+            dimmed = cv2.convertScaleAbs(outer, alpha=1 - opacity)
+            outer[:] = cv2.add(dimmed, np.array([*colour, 0]) * opacity)
             outer[hole] = kept
         x, y, far_x, far_y = np.rint(box).astype(int).tolist()
         cv2.rectangle(picture, (x, y), (far_x, far_y), colour, round(scale))
