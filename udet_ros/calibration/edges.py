@@ -12,7 +12,6 @@ from udet_ros.model.calibration import EdgeFeature
 _CORRELATION_PRIOR = 20
 """Imagined detections with independent edges. They keep the matrix positive definite."""
 _CLIPPED_DEVIATIONS = 4.0
-_OFFSET_PENALTY = 1000.0
 
 
 def fit_edges(
@@ -39,7 +38,6 @@ def fit_edges(
         [np.tile(np.arange(4), len(errors)), np.repeat(class_ids, 4)],
         [4, len(classes)],
         loss,
-        _OFFSET_PENALTY,
         start=float(np.log(squares.mean())),
     )
     standard = errors * np.exp(-fit.predictions.reshape(-1, 4) / 2)

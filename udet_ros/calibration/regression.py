@@ -10,6 +10,8 @@ from udet_ros.arrays import Floats, Ints
 
 _WEIGHT_PENALTY = 5.0
 """A Gaussian prior on each standardised weight, as a precision."""
+_OFFSET_PENALTY = 1000.0
+"""The same on each offset. It is strong, because a drive shows the same few objects many times."""
 
 
 class Fit(NamedTuple):
@@ -26,19 +28,14 @@ def regress(
     groupings: Sequence[Ints],
     group_counts: Sequence[int],
     loss: Callable[[Floats], tuple[Floats, Floats]],
-    offset_penalty: float,
     start: float = 0,
 ) -> Fit:
-    """Fit N x F features. `loss` gives each prediction's loss in nats, and its derivative.
-
-    `offset_penalty` is the precision of the offsets' prior. It must be strong, because a drive
-    shows the same few objects again and again.
-    """
+    """Fit N x F features. `loss` gives each prediction's loss in nats, and its derivative."""
     centre, spread = features.mean(axis=0), features.std(axis=0) + 1e-3
     memberships = [np.eye(n)[groups] for groups, n in zip(groupings, group_counts, strict=True)]
     design = np.column_stack([np.ones(len(features)), (features - centre) / spread, *memberships])
     sizes = [1, features.shape[1], *group_counts]
-    penalties = np.repeat([0, _WEIGHT_PENALTY, *[offset_penalty] * len(group_counts)], sizes)
+    penalties = np.repeat([0, _WEIGHT_PENALTY, *[_OFFSET_PENALTY] * len(group_counts)], sizes)
 
     def objective(values: Floats) -> tuple[float, Floats]:
         losses, slopes = loss(design @ values)

@@ -14,7 +14,6 @@ from udet_ros.model.calibration import ScoreFeature
 _KEPT_RECALL = 0.97
 """The promise is 95% on other drives, so some of the allowance is held back."""
 _HIGHEST_CUT = 0.5
-_OFFSET_PENALTY = 1000.0
 _MIN_CLASS_HITS = 20
 
 
@@ -26,9 +25,7 @@ def fit_scores(
     def loss(logits: Floats) -> tuple[Floats, Floats]:
         return np.logaddexp(0, logits) - correct * logits, expit(logits) - correct
 
-    fit = regress(
-        np.column_stack(list(features.values())), [class_ids], [len(classes)], loss, _OFFSET_PENALTY
-    )
+    fit = regress(np.column_stack(list(features.values())), [class_ids], [len(classes)], loss)
     scores = expit(fit.predictions)
     biases = (fit.intercept + fit.offsets[0]).tolist()
     return {
