@@ -83,8 +83,9 @@ class Model:
     @classmethod
     def load(cls, path: Path | None = None) -> "Model":
         """Read a model file, or a bundled model by name. Nothing is unpickled or downloaded."""
-        if path is None or not path.is_file():
-            path = BUNDLED.get(str(path), path) if path else BUNDLED["default"]
+        path = path or BUNDLED["default"]
+        if not path.is_file():
+            path = BUNDLED.get(str(path), path)
         values, weights = read_tensors(path, "model", FORMAT_VERSION)
         return cls(Header.checked(values, path), weights)
 

@@ -52,10 +52,10 @@ def train(
     state = State(network, recipe, _digest(split, parent), device, checkpoint)
     member.agree(state.step)
     if device.type == "cpu":
-        exempt_slow_layers(state.network)
+        exempt_slow_layers(network)
     forward = DistributedDataParallel(network) if member.size > 1 else network
     anchors = make_anchors(recipe.architecture, recipe.crop_height, recipe.crop_width).to(device)
-    weights, saved_at = list(state.network.parameters()), time.monotonic()
+    weights, saved_at = list(network.parameters()), time.monotonic()
     for batch in _batches(mosaics, recipe, state.step, member):
         torch.manual_seed(recipe.seed * recipe.steps + state.step)
         images = stacked(batch, device)
@@ -63,7 +63,7 @@ def train(
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
             predictions = forward(images)
         losses = detection_losses(predictions, anchors, labels, recipe)
-        state.network.zero_grad()
+        network.zero_grad()
         torch.autograd.backward(list(losses.values()))
         norm = torch.nn.utils.clip_grad_norm_(weights, recipe.gradient_clip, foreach=True)
         if not norm.isfinite():
