@@ -3,7 +3,6 @@
 import logging
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -59,10 +58,9 @@ def _convert(model: Model, width: int, height: int, precision: Precision) -> byt
 
     dense = Dense(model, width, height, precision)
     example = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-    with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
-        warnings.simplefilter("ignore")  # Tracing warns that shapes become constants.
-        traced = torch.jit.trace(dense, example, check_trace=False)
-        graph = openvino.convert_model(traced, example_input=example, input=[tuple(example.shape)])
+    program = torch.export.export(dense, (example,))
+    graph = openvino.convert_model(program, input=[tuple(example.shape)])
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "network.xml"
         openvino.save_model(graph, path, compress_to_fp16=False)
         return path.read_bytes() + b"\0" + path.with_suffix(".bin").read_bytes()
