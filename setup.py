@@ -66,7 +66,7 @@ setup(
     package_dir={"": "."},  # With this, an editable install puts the checkout on the path.
     packages=find_packages(include=["udet_ros*"]),
     package_data={
-        "udet_ros": ["py.typed", "model/*.safetensors", "messages/*.yaml", "evaluation/*.html"]
+        "udet_ros": ["py.typed", "models/ssd/*.safetensors", "messages/*.yaml", "evaluation/*.html"]
     },
     data_files=[
         (f"share/udet_ros/{folder}", [str(path) for path in Path(folder).glob("*.*")])

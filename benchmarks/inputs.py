@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.timing import kitti_frames, race
 from udet_ros import Detector
-from udet_ros.arrays import Image
+from udet_ros.utils.arrays import Image
 
 
 def crowd(data: Path, columns: int, rows: int) -> Image:

@@ -5,17 +5,17 @@ from argparse import Namespace
 import torch
 
 from udet_ros import Detector
+from udet_ros.backends.devices import choose_device
 from udet_ros.calibration.methods import fit_method
+from udet_ros.datasets.splits import read_split
 from udet_ros.evaluation.box_figures import nll_gain
 from udet_ros.evaluation.summary import Run
-from udet_ros.io.datasets import read_split
 from udet_ros.io.images import read_image
-from udet_ros.model.file import Model
-from udet_ros.runtime.devices import choose_device
+from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
+from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.loop import train
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.team import Member
 
 RUNS: dict[str, dict[str, object]] = {
     "smooth_l1": {"box_loss": "smooth_l1", "architecture": {"variances": False}},
@@ -35,7 +35,7 @@ _PLAIN: dict[str, object] = {"pasted": 0, "drop_path": 0, "backbone_rate": 1}
 def run(options: Namespace) -> None:
     """Train what `--runs` lacks, and print a Markdown table. `val` is left alone."""
     training, held = (read_split(options.data / "kitti", name) for name in ("train", "calib"))
-    member = Member(torch.device(choose_device("auto")[0]))
+    member = DistributedContext(torch.device(choose_device("auto")[0]))
     print(
         "| Run | Car | Pedestrian | Cyclist | Van, Truck, Tram | NLL gain | Gradient p99 / median |"
     )
@@ -54,7 +54,7 @@ def run(options: Namespace) -> None:
         detector = Detector(
             model.updated(calibrations=fitted), Settings(method=method, min_score=0)
         )
-        scored = Run(held.frames, [detector.conclude(evidence) for evidence in seen])
+        scored = Run(held.frames, [detector.postprocess(evidence) for evidence in seen])
         aps = {key: levels["moderate"]["ap40"] for key, levels in scored.ap().items()}
         rare = (aps["Van"] + aps["Truck"] + aps["Tram"]) / 3
         norms = model.header.provenance["late_gradient_norms"]

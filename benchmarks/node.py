@@ -11,8 +11,8 @@ import psutil
 from benchmarks.rig import TYPES, Rig, loopback_ros, picture
 from benchmarks.timing import Timing, kitti_frames
 from udet_ros import Detector
-from udet_ros.camera import Frame
 from udet_ros.messages.common import camera_message, read_stamp, time_message
+from udet_ros.structures.camera import Frame
 
 _PERIOD_S = 0.1
 _FRAMES = 150

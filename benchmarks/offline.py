@@ -14,17 +14,17 @@ import torch
 
 from benchmarks.timing import DRIVE, kitti_frames, race
 from udet_ros import Detector
-from udet_ros.heap import keep_freed_memory
+from udet_ros.datasets.splits import read_split
 from udet_ros.io.bag_writer import create_bag
-from udet_ros.io.datasets import read_split
 from udet_ros.io.images import list_images
 from udet_ros.messages.common import camera_message, header_message
 from udet_ros.messages.stored import StoredTypes
-from udet_ros.model.file import Model
+from udet_ros.models.ssd.file import Model
+from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.loop import train
 from udet_ros.training.mosaics import Mosaics
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.team import Member
+from udet_ros.utils.memory import keep_freed_memory
 
 _STEPS = 20
 
@@ -78,7 +78,7 @@ def _loading(data: Path, folder: Path) -> None:
             mosaics[index]
         loads.append((time.perf_counter() - started) / _STEPS)
     keep_freed_memory()  # As `udet train` does.
-    member, checkpoint = Member(torch.device("cpu")), folder / "checkpoint"
+    member, checkpoint = DistributedContext(torch.device("cpu")), folder / "checkpoint"
     train(split, recipe, checkpoint, member, lambda *_: times.append(time.perf_counter()), model)
     step = np.median(np.diff(times))
     print(f"training step {1000 * step:.0f} ms, of which loading data {loads[1] / step:.1%}")

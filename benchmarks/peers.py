@@ -9,7 +9,7 @@ import psutil
 from benchmarks import rivals
 from benchmarks.timing import kitti_frames, race
 from udet_ros import Detector
-from udet_ros.arrays import Image
+from udet_ros.utils.arrays import Image
 
 
 def run(options: Namespace) -> None:

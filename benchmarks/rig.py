@@ -16,12 +16,12 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
-from udet_ros.arrays import Image
-from udet_ros.files import SHARE
 from udet_ros.messages.common import header_message, image_message
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.ros.transport import PROFILE_VARIABLES, profile_variable
 from udet_ros.ros.types import RosTypes, message_class
+from udet_ros.utils.arrays import Image
+from udet_ros.utils.files import SHARE
 
 TYPES = RosTypes()
 PATIENCE_S = 90

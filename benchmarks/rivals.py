@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 
-from udet_ros.arrays import Floats, Image
-from udet_ros.runtime.scaling import Scaling
+from udet_ros.models.letterbox import Letterbox
 from udet_ros.settings import Settings
 from udet_ros.uncertainty.redundancy import suppress
+from udet_ros.utils.arrays import Floats, Image
 
 _SETTINGS_FOLDER = tempfile.TemporaryDirectory()
 os.environ |= {
@@ -109,9 +109,9 @@ class Rival:
         return np.asarray(boxes * (self._scaling.zoom * 2))
 
 
-def scaled(image: Image) -> tuple[Scaling, Image]:
+def scaled(image: Image) -> tuple[Letterbox, Image]:
     """Return our scaling of an image, and the 1 x H x W x 3 input that it gives."""
-    scaling = Scaling.fit(image.shape[1], image.shape[0], Settings().pixel_budget)
+    scaling = Letterbox.fit(image.shape[1], image.shape[0], Settings().pixel_budget)
     return scaling, scaling.placed(image)[None]
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from benchmarks.inputs import crowd
 from benchmarks.timing import kitti_frames, race
 from udet_ros import Detector
-from udet_ros.arrays import Image
-from udet_ros.model.file import Model
+from udet_ros.models.ssd.file import Model
+from udet_ros.models.ssd.packing import Packing
 from udet_ros.pipeline import Pipeline
-from udet_ros.runtime.packing import Packing
 from udet_ros.uncertainty.redundancy import suppress
+from udet_ros.utils.arrays import Image
 
 _OBJECTS = 20
 
@@ -57,7 +57,7 @@ def run(options: Namespace) -> None:
     }
     timings = race(rivals | {"... and clustering": detector.observer}, images, rounds=12)
     seen = [detector.observer(image) for image in images]
-    timings |= race({"calibration, heatmap, trust": detector.conclude}, seen, rounds=2)
+    timings |= race({"calibration, heatmap, trust": detector.postprocess}, seen, rounds=2)
 
     result = detector(crowd(options.data, 8, 3))
     result = replace(result, detections=result.detections[:_OBJECTS])

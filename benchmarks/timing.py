@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from udet_ros.camera import Frame
 from udet_ros.io.sources import open_source
+from udet_ros.structures.camera import Frame
 
 DRIVE = "kitti_raw/2011_09_26/2011_09_26_drive_0005_sync"
 

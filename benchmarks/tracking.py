@@ -14,13 +14,13 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.timing import DRIVE
 from udet_ros import Detections, Detector
-from udet_ros.arrays import Floats, Ints
-from udet_ros.boxes import ious, shares_inside
-from udet_ros.files import read_yaml
 from udet_ros.io.kitti_labels import UNSCORED
 from udet_ros.io.sources import open_source
 from udet_ros.scene.positions import Positions
 from udet_ros.scene.tracking import Tracker
+from udet_ros.structures.boxes import ious, shares_inside
+from udet_ros.utils.arrays import Floats, Ints
+from udet_ros.utils.files import read_yaml
 
 SEQUENCES = {"0000": DRIVE, "0001": "kitti_tracking/image_02/0001"}
 _MIN_OVERLAP = 0.5

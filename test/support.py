@@ -3,11 +3,11 @@
 import numpy as np
 
 from udet_ros import Detections, Result
-from udet_ros.boxes import ious
-from udet_ros.camera import Camera
 from udet_ros.cli.main import run
 from udet_ros.io.images import write_image
-from udet_ros.model.architecture import KITTI_CLASSES
+from udet_ros.models.ssd.architecture import KITTI_CLASSES
+from udet_ros.structures.boxes import ious
+from udet_ros.structures.camera import Camera
 
 SEEDS = range(5)
 KITTI_SIZE = (1242, 375)

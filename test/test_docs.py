@@ -9,11 +9,11 @@ from support import udet
 
 from udet_ros import __version__
 from udet_ros.cli.main import build_parser
-from udet_ros.files import SHARE, read_yaml
 from udet_ros.io.images import write_image
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.settings import CameraSettings, Settings
+from udet_ros.utils.files import SHARE, read_yaml
 
 PAGES = [SHARE / "README.md", *sorted(SHARE.glob("docs/*.md"))]
 SCHEMAS = (NodeSettings, Settings, CameraSettings)

@@ -7,8 +7,8 @@ from scipy.spatial.transform import Rotation
 from support import KITTI_SIZE, SEEDS, pinhole, random_boxes
 
 from udet_ros import UdetError
-from udet_ros.boxes import ious
-from udet_ros.camera import LEVEL_TO_OPTICAL, Camera, Mount, Transform
+from udet_ros.structures.boxes import ious
+from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Camera, Mount, Transform
 
 BARREL = (-0.3, 0.1, 0.001, -0.001, 0.0)
 

@@ -6,11 +6,11 @@
 from pkgutil import extend_path
 from typing import TYPE_CHECKING
 
-from udet_ros.detections import Detections, Result
-from udet_ros.errors import UdetError
+from udet_ros.structures.detections import Detections, Result
+from udet_ros.utils.errors import UdetError
 
 if TYPE_CHECKING:
-    from udet_ros.runtime.detector import Detector
+    from udet_ros.detector import Detector
 
 __all__ = ["Detections", "Detector", "Result", "UdetError"]
 __version__ = "0.2.0"
@@ -20,7 +20,7 @@ __path__ = extend_path(__path__, __name__)
 
 def __getattr__(name: str) -> "type[Detector]":
     if name == "Detector":
-        from udet_ros.runtime.detector import Detector
+        from udet_ros.detector import Detector
 
         return Detector
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

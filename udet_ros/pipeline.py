@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from udet_ros.camera import Camera, Frame, Lens, Mount
-from udet_ros.detections import Result
-from udet_ros.errors import UdetError
-from udet_ros.runtime.detector import Detector
+from udet_ros.detector import Detector
 from udet_ros.scene.mask import Mask
-from udet_ros.scene.positions import Locator, Positions
+from udet_ros.scene.positions import Localizer, Positions
 from udet_ros.scene.risk import Footprints, Grid, risk_grid, unknown_grid
 from udet_ros.scene.tracking import Tracker, Tracks
 from udet_ros.settings import CameraSettings
+from udet_ros.structures.camera import Camera, CameraModel, Frame, Mount
+from udet_ros.structures.detections import Result
+from udet_ros.utils.errors import UdetError
 
 _mask = lru_cache(32)(Mask)
 _lens = lru_cache(32)(Camera.lens)
@@ -25,7 +25,7 @@ class Scene:
     result: Result
     positions: Positions
     tracks: Tracks
-    lens: Lens | None
+    lens: CameraModel | None
     unlocated: str
     """Why this frame can have no positions. Empty if it can."""
 
@@ -51,7 +51,7 @@ class Pipeline:
         """Without `track`, frames are unrelated pictures, and get no ids or velocities."""
         self.detector, self.settings = detector, settings or CameraSettings()
         header = detector.model.header
-        self._locate = Locator(detector.model.classes, header.size_priors, header.ranges)
+        self._locate = Localizer(detector.model.classes, header.size_priors, header.ranges)
         self._tracker = Tracker() if track else None
         self._last_size = (0, 0)
 
@@ -85,7 +85,7 @@ class Pipeline:
             tracks = self._tracker(detections, positions, frame.stamp)
         return Scene(frame, result, positions, tracks, lens, unlocated)
 
-    def _find_lens(self, camera: Camera | None, size: tuple[int, int]) -> Lens:
+    def _find_lens(self, camera: Camera | None, size: tuple[int, int]) -> CameraModel:
         if camera is None:
             raise UdetError("there is no camera calibration")
         if not self.detector.model.header.size_priors:

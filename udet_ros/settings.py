@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from udet_ros.schema import Schema
+from udet_ros.utils.schema import Schema
 
 DEVICE_PATTERN = r"^(auto|cpu|cuda|cuda:(0|[1-9]\d?))$"
 MODEL_CUT = -1.0

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from udet_ros.arrays import Floats, Image
-from udet_ros.camera import Mount
-from udet_ros.drawing.top_down import draw_top_down
 from udet_ros.io.bag_reader import Bag
 from udet_ros.io.images import write_image
-from udet_ros.io.source import Losses
+from udet_ros.io.source import ReadErrors
 from udet_ros.io.video import VideoWriter
 from udet_ros.messages.common import read_stamp, read_transforms
 from udet_ros.messages.images import decode_message
 from udet_ros.scene.positions import Positions
 from udet_ros.scene.risk import Footprints, risk_grid
+from udet_ros.structures.camera import Mount
+from udet_ros.utils.arrays import Floats, Image
+from udet_ros.visualization.top_down import draw_top_down
 
 
 def make_film(bag_path: Path, video_path: Path, still_path: Path) -> None:
     """Put each overlay beside the view from above. The picture is of the busiest frame."""
-    bag = Bag(bag_path, Losses())
+    bag = Bag(bag_path, ReadErrors())
     found = {
         read_stamp(message.header): message.detections
         for _, message in bag.messages(["/uncertain_detections"])

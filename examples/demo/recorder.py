@@ -14,13 +14,13 @@ from film import make_film
 from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
-from udet_ros.files import staged
 from udet_ros.io.bag_writer import BagWriter, create_bag
 from udet_ros.messages.common import read_stamp
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.types import full_name
 from udet_ros.ros.process import ros_context
 from udet_ros.ros.types import latched, message_class
+from udet_ros.utils.files import atomic_write
 
 LATCHED = {"label_info": "vision_msgs/LabelInfo", "tf_static": "tf2_msgs/TFMessage"}
 DRAIN_S = 1.5
@@ -59,7 +59,7 @@ class Recorder(Node):  # type: ignore[misc]
 
 def record(out: Path) -> None:
     """Record, report, and leave a bag, a video and a picture in `out`."""
-    with ros_context([]), staged(out, folder=True) as folder:
+    with ros_context([]), atomic_write(out, folder=True) as folder:
         with create_bag(folder / "bag") as bag:
             node = Recorder(bag)
             while not select.select([sys.stdin], [], [], 0)[0]:

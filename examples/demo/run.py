@@ -13,10 +13,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing
 from udet_ros.io.sources import open_source
 from udet_ros.io.video import VideoWriter
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import refuse_existing
 
 UDET = [sys.executable, "-m", "udet_ros"]
 STREET_FRAMES = 137, 187

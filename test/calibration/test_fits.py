@@ -8,7 +8,7 @@ from udet_ros.calibration.metres import fit_ranges
 from udet_ros.calibration.scenes import fit_familiarity
 from udet_ros.calibration.scores import default_cut, fit_scores
 from udet_ros.evaluation.ranging import Ranged
-from udet_ros.uncertainty.trust import Judge
+from udet_ros.uncertainty.trust import OodDetector
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -51,7 +51,7 @@ def test_ranges_recover_a_bias_and_both_scales():
 def test_familiarity_passes_new_frames_of_the_same_kind_only(drives):
     random = np.random.default_rng(0)
     names = [str(number % drives) for number in range(240)]
-    judge = Judge(fit_familiarity(random.normal(size=(240, 16)), names))
+    judge = OodDetector(fit_familiarity(random.normal(size=(240, 16)), names))
     assert {judge(50, row).state for row in random.normal(size=(100, 16))} == {"ok"}
     assert {judge(50, row).state for row in random.normal(3, size=(100, 16))} == {"degraded"}
-    assert Judge(None)(50, np.zeros(16)) == (None, "degraded")
+    assert OodDetector(None)(50, np.zeros(16)) == (None, "degraded")

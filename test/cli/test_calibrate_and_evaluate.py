@@ -5,9 +5,9 @@ import pytest
 from support import detections_of, udet, write_kitti
 
 from udet_ros import Detector
-from udet_ros.io.datasets import read_split
-from udet_ros.io.yolo import write_example, write_manifest
-from udet_ros.model.file import Model
+from udet_ros.datasets.splits import read_split
+from udet_ros.datasets.yolo import write_example, write_manifest
+from udet_ros.models.ssd.file import Model
 
 
 def subset(data, root, **splits):

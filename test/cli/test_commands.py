@@ -10,11 +10,11 @@ import pytest
 from support import udet
 
 from udet_ros import Detector, __version__
+from udet_ros.datasets.splits import read_split
 from udet_ros.io.bag_reader import Bag
-from udet_ros.io.datasets import read_split
 from udet_ros.io.images import read_image, write_image
 from udet_ros.io.kitti_labels import read_objects
-from udet_ros.io.source import Losses
+from udet_ros.io.source import ReadErrors
 from udet_ros.io.sources import open_source
 from udet_ros.training.selection import spread_out
 
@@ -73,7 +73,7 @@ def test_kitti2bag_takes_all_four_cameras(drive, tmp_path):
     for number in range(4):
         shutil.copytree(drive / "image_02", tmp_path / f"drive/image_0{number}")
     assert udet("kitti2bag", tmp_path / "drive", tmp_path / "bag") == 0
-    bag = Bag(tmp_path / "bag", Losses())
+    bag = Bag(tmp_path / "bag", ReadErrors())
     assert sorted(bag.counts.values()) == [1] + [12] * 8
     assert next(bag.messages(["/kitti/camera_gray_right/image_raw"]))[1].encoding == "mono8"
     assert "durability: transient_local" in (tmp_path / "bag/metadata.yaml").read_text()

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from support import detections_of
 
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.evaluation import box_figures
 from udet_ros.evaluation.average_precision import ap_table
 from udet_ros.evaluation.matching import match
 from udet_ros.evaluation.samples import judge
 from udet_ros.evaluation.score_figures import calibration_error, rejection
-from udet_ros.io.kitti_labels import Objects, label_files, read_objects
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.model.architecture import KITTI_CLASSES
+from udet_ros.io.kitti_labels import Annotations, label_files, read_objects
+from udet_ros.models.ssd.architecture import KITTI_CLASSES
 
 OFFICIAL = {
     "Car": ([98.58, 95.73, 88.03], [96.48, 90.31, 87.63]),
@@ -38,10 +38,12 @@ def test_ap_is_the_official_one(data, tmp_path):
 
 def test_neighbours_and_dont_care_regions_cost_no_precision():
     car, van, region, stray = ([100.0 * n, 0, 100 * n + 60, 50] for n in range(4))
-    labels = Objects.flat(["Car", "Van", "DontCare"], np.array([car, van, region]))
+    labels = Annotations.flat(["Car", "Van", "DontCare"], np.array([car, van, region]))
 
     def ap(*boxes):
-        results = Objects.flat(["Car"] * len(boxes), np.array(boxes), np.arange(len(boxes)) + 1.0)
+        results = Annotations.flat(
+            ["Car"] * len(boxes), np.array(boxes), np.arange(len(boxes)) + 1.0
+        )
         return ap_table([(labels, results)] * 50)["Car"]["moderate"]["ap40"]
 
     assert (ap(car, van, region), ap(car, stray), ap(stray)) == (100, 50, 0)
@@ -49,7 +51,7 @@ def test_neighbours_and_dont_care_regions_cost_no_precision():
 
 def test_each_label_goes_to_one_detection_of_its_class():
     box, region = [0.0, 0, 50, 50], [100.0, 0, 200, 50]
-    labels = Objects.flat(["Car", "Misc"], np.array([box, region]))
+    labels = Annotations.flat(["Car", "Misc"], np.array([box, region]))
     found = detections_of([box, box, box, [110, 0, 150, 50]], 1, [0, 0, 1, 0], [0.5, 0.6, 0.9, 0.9])
     matches = match(found, KITTI_CLASSES, labels)
     assert matches.labels.tolist() == [-1, 0, -1, -1]
@@ -62,7 +64,7 @@ def simulated(claimed=1.0, score_shift=0.0):
     for _ in range(100):
         deviations, scores = random.uniform(0.5, 4, 30), random.uniform(0.2, 1, 30)
         real = boxes[random.random(30) < scores - score_shift]
-        frames.append(LabelledFrame("", Path(), Objects.flat(["Car"] * len(real), real)))
+        frames.append(LabelledFrame("", Path(), Annotations.flat(["Car"] * len(real), real)))
         noisy = boxes + random.normal(0, deviations[:, None], (30, 4))
         found.append(detections_of(noisy, claimed * deviations, 0, scores))
     return judge(frames, found, KITTI_CLASSES)

@@ -5,8 +5,8 @@ import pytest
 from support import SEEDS, label_line, random_boxes, write_kitti
 
 from udet_ros import UdetError
+from udet_ros.datasets.splits import read_split
 from udet_ros.io.camera_files import camera_lookup
-from udet_ros.io.datasets import read_split
 from udet_ros.io.kitti_labels import read_objects, result_line
 from udet_ros.io.sources import open_source
 

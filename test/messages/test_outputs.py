@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from support import detections_of, pinhole, result_of
 
-from udet_ros.camera import Frame, Mount
-from udet_ros.drawing.overlay import draw_overlay
 from udet_ros.messages.common import header_message
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import StoredTypes, typestore
 from udet_ros.pipeline import Pipeline
+from udet_ros.structures.camera import Frame, Mount
+from udet_ros.visualization.overlay import draw_overlay
 
 TYPES = StoredTypes()
 GREY = np.full((375, 1242, 3), 90, np.uint8)

@@ -4,8 +4,8 @@ import sys
 
 import numpy as np
 
+from udet_ros.backends.devices import Engine
 from udet_ros.cli.main import main
-from udet_ros.runtime.devices import Engine
 
 compile_backend = Engine.compile
 

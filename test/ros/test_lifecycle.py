@@ -7,7 +7,7 @@ from rclpy.qos import ReliabilityPolicy
 from ros_support import OWN, QUICK, answer, assert_clean_exit, set_parameter, stamps
 
 from benchmarks.rig import PATIENCE_S, picture
-from udet_ros.files import SHARE
+from udet_ros.utils.files import SHARE
 
 
 @pytest.mark.parametrize(

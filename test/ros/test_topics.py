@@ -10,13 +10,13 @@ from ros_support import OWN, QUICK, answer, assert_clean_exit
 from support import pinhole, udet
 
 from benchmarks.rig import TYPES, picture
-from udet_ros.camera import LEVEL_TO_OPTICAL, Camera, Transform
 from udet_ros.io.bag_reader import Bag
-from udet_ros.io.source import Losses
+from udet_ros.io.source import ReadErrors
 from udet_ros.messages.common import camera_message, read_stamp, read_transforms, transforms_message
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import typestore
 from udet_ros.ros.types import latched
+from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Camera, Transform
 
 
 def info(camera):
@@ -114,7 +114,7 @@ def test_a_played_bag_gives_what_detect_writes(rig, drive, tmp_path):
     player = rig.start("-m", "udet_ros", "play", tmp_path / "bag", "--clock", "--rate=0.25")
     rig.until(lambda: len(rig.heard["overlay"]) == 12)
     for topic in OUTPUTS:
-        stored = Bag(tmp_path / "out/bag", Losses()).messages([f"/{topic}"])
+        stored = Bag(tmp_path / "out/bag", ReadErrors()).messages([f"/{topic}"])
         for live, (record, _) in zip(rig.heard[topic][:12], stored, strict=True):
             assert_same(live, deserialize_message(record.data, type(live)))
     rig.until(lambda: rig.status()["state"] == "stale")  # Though the clock has stopped.

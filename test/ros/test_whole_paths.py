@@ -10,7 +10,7 @@ from ros_support import OWN, answer
 from benchmarks.rig import PATIENCE_S, Process
 from udet_ros.io.bag_reader import Bag
 from udet_ros.io.images import read_image, write_image
-from udet_ros.io.source import Losses
+from udet_ros.io.source import ReadErrors
 from udet_ros.io.sources import open_source
 
 needs_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="needs a full ROS install")
@@ -27,7 +27,7 @@ def test_the_demo_needs_no_data(pytestconfig, tmp_path):
     run = demo(pytestconfig.rootpath, tmp_path / "out")
     assert run.returncode == 0, run.stderr
     assert "frames sent:     50" in run.stdout
-    answered = Bag(tmp_path / "out/bag", Losses()).counts[
+    answered = Bag(tmp_path / "out/bag", ReadErrors()).counts[
         f"/{OWN}", "udet_ros/msg/UncertainDetectionArray"
     ]
     assert f"frames answered: {answered}\n" in run.stdout

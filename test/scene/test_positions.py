@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from support import KITTI_SIZE, SEEDS, detections_of, pinhole, random_boxes
 
-from udet_ros.camera import Frame, Mount
-from udet_ros.io.datasets import read_split
+from udet_ros.datasets.splits import read_split
 from udet_ros.io.images import read_image
-from udet_ros.model.file import Model
-from udet_ros.model.priors import RangeCalibration
+from udet_ros.models.ssd.file import Model
 from udet_ros.pipeline import Pipeline
-from udet_ros.scene.positions import Locator
+from udet_ros.scene.positions import Localizer
+from udet_ros.structures.calibration import RangeCalibration
+from udet_ros.structures.camera import Frame, Mount
 
 MODEL = Model.load()
 PRIORS = MODEL.header.size_priors
-LOCATE = Locator(MODEL.classes, PRIORS, RangeCalibration())
+LOCATE = Localizer(MODEL.classes, PRIORS, RangeCalibration())
 CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 
 

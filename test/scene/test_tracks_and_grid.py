@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from support import SEEDS, detections_of, pinhole, result_of
 
-from udet_ros.camera import Frame
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.positions import Positions
 from udet_ros.scene.risk import CELL_M, ORIGIN_M, SHAPE, Footprints, risk_grid
 from udet_ros.scene.tracking import Tracker
 from udet_ros.settings import CameraSettings
+from udet_ros.structures.camera import Frame
 
 TENTH = 10**8
 BLANK = np.zeros((375, 1242, 3), np.uint8)

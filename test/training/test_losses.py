@@ -6,8 +6,8 @@ import torch
 from scipy import integrate, special, stats
 from support import SEEDS
 
-from udet_ros.model.anchors import make_anchors
-from udet_ros.model.architecture import Architecture
+from udet_ros.models.ssd.anchors import make_anchors
+from udet_ros.models.ssd.architecture import Architecture
 from udet_ros.training import box_losses
 from udet_ros.training.assignment import align_tasks, match_overlaps
 from udet_ros.training.losses import sampled_class_loss

@@ -4,12 +4,12 @@ import torch
 from support import SEEDS
 
 from udet_ros import UdetError
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.io.images import write_image
-from udet_ros.io.kitti_labels import Objects
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.model.architecture import Architecture
-from udet_ros.model.file import Model
-from udet_ros.model.network import Network
+from udet_ros.io.kitti_labels import Annotations
+from udet_ros.models.ssd.architecture import Architecture
+from udet_ros.models.ssd.file import Model
+from udet_ros.models.ssd.network import Network
 from udet_ros.training import mosaics, tiles
 from udet_ros.training.pruning import _eliminate, prune
 from udet_ros.training.recipe import Recipe
@@ -57,7 +57,7 @@ def test_pasted_people_are_labelled_where_they_land(tmp_path, monkeypatch):
     image = np.zeros((400, 900, 3), np.uint8)
     image[150:230, 400:430] = 255
     write_image(tmp_path / "a.png", image)
-    person = Objects.flat(["Pedestrian"], np.array([400.0, 150, 430, 230]))
+    person = Annotations.flat(["Pedestrian"], np.array([400.0, 150, 430, 230]))
     frame = LabelledFrame(name="a", image=tmp_path / "a.png", objects=person)
     counts = []
     for pasted in (0, 3):

@@ -8,19 +8,19 @@ from support import TINY, detections_of, udet, write_kitti
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from udet_ros import Detector
-from udet_ros.files import SHARE, read_yaml
-from udet_ros.io.datasets import read_split
-from udet_ros.io.yolo import write_example, write_manifest
-from udet_ros.model.architecture import Architecture
-from udet_ros.model.file import SUPERSEDED, Header, Model
-from udet_ros.model.network import Network, as_numpy
-from udet_ros.model.tensor_files import write_tensors
+from udet_ros.datasets.splits import read_split
+from udet_ros.datasets.yolo import write_example, write_manifest
+from udet_ros.models.ssd.architecture import Architecture
+from udet_ros.models.ssd.file import SUPERSEDED, Header, Model
+from udet_ros.models.ssd.network import Network, as_numpy
 from udet_ros.training import loop
+from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.mosaics import Mosaics
 from udet_ros.training.recipe import Recipe
 from udet_ros.training.starting import transfer
 from udet_ros.training.state import read_checkpoint
-from udet_ros.training.team import Member
+from udet_ros.utils.files import SHARE, read_yaml
+from udet_ros.utils.tensor_files import write_tensors
 
 SMALL = {"pretrained": False, "crop_height": 128, "crop_width": 128, "batch_size": 2}
 
@@ -92,7 +92,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(squares, tmp_path, monke
         loop.train(
             *arguments,
             tmp_path / "a/checkpoint.safetensors",
-            Member(torch.device("cpu")),
+            DistributedContext(torch.device("cpu")),
             interrupt,
         )
     assert train(squares, tmp_path / "a", "--steps=7") == 1
@@ -128,7 +128,7 @@ def test_a_fine_tuning_run_of_release_0_1_0_resumes(squares, tmp_path, monkeypat
             read_split(squares, "train"),
             recipe,
             path,
-            Member(torch.device("cpu")),
+            DistributedContext(torch.device("cpu")),
             interrupt,
             former,
         )
@@ -166,7 +166,10 @@ def test_two_processes_train_one_model(squares, tmp_path, monkeypatch):
 
 def test_each_process_takes_its_own_share_of_every_batch():
     recipe, cpu = Recipe(steps=3, **SMALL | {"batch_size": 4}), torch.device("cpu")
-    shares = [list(loop._batches(range(99), recipe, 1, Member(cpu, rank, 2))) for rank in (0, 1)]
+    shares = [
+        list(loop._batches(range(99), recipe, 1, DistributedContext(cpu, rank, 2)))
+        for rank in (0, 1)
+    ]
     assert shares == [[[4, 6], [8, 10]], [[5, 7], [9, 11]]]
 
 

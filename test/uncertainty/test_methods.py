@@ -3,10 +3,10 @@ import pytest
 import torch
 from support import SEEDS, random_boxes
 
-from udet_ros.boxes import ious
-from udet_ros.model.architecture import KITTI_CLASSES
-from udet_ros.model.calibration import METHODS, UNCALIBRATED
-from udet_ros.model.file import Model
+from udet_ros.models.ssd.architecture import KITTI_CLASSES
+from udet_ros.models.ssd.file import Model
+from udet_ros.structures.boxes import ious
+from udet_ros.structures.calibration import METHODS, UNCALIBRATED
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.estimates import estimate
 from udet_ros.uncertainty.heatmap import CELL, paint_few, smoothed

@@ -5,24 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from udet_ros.backends.devices import Engine
 from udet_ros.calibration.methods import fit_method
 from udet_ros.calibration.metres import fit_ranges, fit_size_priors
 from udet_ros.calibration.scenes import fit_familiarity
-from udet_ros.errors import UdetError
+from udet_ros.datasets.frames import LabelledFrame, Split
+from udet_ros.detector import Detector
 from udet_ros.evaluation.observing import Progress, observe_all
 from udet_ros.evaluation.ranging import locate_hits
 from udet_ros.evaluation.summary import Run
 from udet_ros.io.images import read_image
-from udet_ros.io.kitti_labels import Objects
-from udet_ros.io.labelled import LabelledFrame, Split
-from udet_ros.model.file import Model
-from udet_ros.model.network import Network
-from udet_ros.model.priors import RangeCalibration
-from udet_ros.model.quantising import measure_inputs
-from udet_ros.runtime.detector import Detector
-from udet_ros.runtime.devices import Engine
-from udet_ros.runtime.observer import Evidence
+from udet_ros.io.kitti_labels import Annotations
+from udet_ros.models.ssd.engine import RawOutput
+from udet_ros.models.ssd.file import Model
+from udet_ros.models.ssd.network import Network
+from udet_ros.models.ssd.quantization import measure_inputs
 from udet_ros.settings import Settings
+from udet_ros.structures.calibration import RangeCalibration
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def calibrate(
     split: Split,
     settings: Settings,
     progress: Progress,
-    size_labels: Sequence[Objects] = (),
+    size_labels: Sequence[Annotations] = (),
 ) -> Model:
     """Return the model with a new calibration, fitted to the back end that `settings` choose.
 
@@ -75,13 +75,13 @@ def calibrate(
 
 def _try_int8(
     model: Model, frames: Sequence[LabelledFrame], settings: Settings, progress: Progress
-) -> tuple[Model, list[Evidence]]:
+) -> tuple[Model, list[RawOutput]]:
     """Quantise the model if that keeps its AP. Also return what it then sees in each frame."""
 
-    def run(candidate: Model, chosen: Settings) -> tuple[list[Evidence], float]:
+    def run(candidate: Model, chosen: Settings) -> tuple[list[RawOutput], float]:
         detector = Detector(candidate, chosen).tuned(min_score=0)
         seen = observe_all(detector, frames, progress, str(detector.observer.engine))
-        return seen, Run(frames, [detector.conclude(evidence) for evidence in seen]).pooled_ap()
+        return seen, Run(frames, [detector.postprocess(evidence) for evidence in seen]).pooled_ap()
 
     plain = model.updated(int8={}, calibrations={})
     seen, reference = run(plain, settings)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from udet_ros.arrays import Floats, Ints
 from udet_ros.calibration.regression import regress
-from udet_ros.model.calibration import EdgeFeature
+from udet_ros.structures.calibration import EdgeFeature
+from udet_ros.utils.arrays import Floats, Ints
 
 _CORRELATION_PRIOR = 20
 """Imagined detections with independent edges. They keep the matrix positive definite."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.arrays import Ints
+from udet_ros.utils.arrays import Ints
 
 _FOLDS = 10
 

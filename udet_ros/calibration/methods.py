@@ -5,19 +5,19 @@ from typing import TypeVar
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.boxes import edge_scales
 from udet_ros.calibration.edges import fit_edges
 from udet_ros.calibration.folds import drive_folds
 from udet_ros.calibration.scores import fit_scores
-from udet_ros.errors import UdetError
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.evaluation.box_figures import mahalanobis
 from udet_ros.evaluation.samples import Samples, judge
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.model.calibration import UNCALIBRATED, Calibration, Method
-from udet_ros.runtime.observer import Evidence
+from udet_ros.models.ssd.engine import RawOutput
+from udet_ros.structures.boxes import edge_scales
+from udet_ros.structures.calibration import UNCALIBRATED, Calibration, Method
 from udet_ros.uncertainty.estimates import estimate
 from udet_ros.uncertainty.features import edge_features, score_features
+from udet_ros.utils.arrays import Floats
+from udet_ros.utils.errors import UdetError
 
 MIN_HITS = 100
 _HELD_OUT_SHARE = 0.5
@@ -35,7 +35,7 @@ _UNUSED: dict[Method, set[str]] = {
 def fit_method(
     method: Method,
     frames: Sequence[LabelledFrame],
-    seen: Sequence[Evidence],
+    seen: Sequence[RawOutput],
     classes: Sequence[str],
 ) -> Calibration:
     """Fit the score, and then the covariance of the detections that score well."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from udet_ros.evaluation.ranging import Ranged
-from udet_ros.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
-from udet_ros.io.kitti_labels import Objects
-from udet_ros.model.priors import RangeCalibration, SizePrior
+from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.calibration import RangeCalibration, SizePrior
+from udet_ros.structures.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
 
 _MIN_LABELS = 10
 _MIN_POSITIONS = 50
@@ -15,7 +15,7 @@ _LEAST_SPREAD = 0.04
 """Of an extent, as a share of it: a few labels of one object would otherwise claim none."""
 
 
-def fit_size_priors(labels: Sequence[Objects], classes: Sequence[str]) -> dict[str, SizePrior]:
+def fit_size_priors(labels: Sequence[Annotations], classes: Sequence[str]) -> dict[str, SizePrior]:
     """Return the prior of each class that has enough labelled cuboids."""
     priors = {}
     for name in classes:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from udet_ros.arrays import Floats, Ints
+from udet_ros.utils.arrays import Floats, Ints
 
 _WEIGHT_PENALTY = 5.0
 """A Gaussian prior on each standardised weight, as a precision."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.arrays import Floats
 from udet_ros.calibration.folds import drive_folds
-from udet_ros.model.familiarity import Familiarity
+from udet_ros.structures.calibration import FeatureStatistics
+from udet_ros.utils.arrays import Floats
 
 _SHRINKAGE = 0.1
 """Of the mean variance, added to each. Features that barely vary would otherwise dominate."""
@@ -15,7 +15,7 @@ _MARGIN = 1.125
 """With this, 1 to 2% of the frames of KITTI drives outside the fit are degraded."""
 
 
-def fit_familiarity(features: Floats, drives: Sequence[str]) -> Familiarity:
+def fit_familiarity(features: Floats, drives: Sequence[str]) -> FeatureStatistics:
     """Fit N x F features. The limit comes from drives left out in turn, as new drives will be."""
     folds = drive_folds(drives)
     distances = np.empty(len(features))
@@ -26,7 +26,7 @@ def fit_familiarity(features: Floats, drives: Sequence[str]) -> Familiarity:
     mean, whitening = _gaussian(features)
     limit = _MARGIN * np.quantile(distances, _FAMILIAR_SHARE)
     fields = {"mean": mean.tolist(), "whitening": whitening.round(5).tolist(), "limit": limit}
-    return Familiarity.checked(fields, "scene trust")
+    return FeatureStatistics.checked(fields, "scene trust")
 
 
 def _gaussian(features: Floats) -> tuple[Floats, Floats]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from udet_ros.arrays import Bools, Floats, Ints
 from udet_ros.calibration.regression import regress
 from udet_ros.evaluation.summary import LOWEST_CUT
-from udet_ros.model.calibration import ScoreFeature
+from udet_ros.structures.calibration import ScoreFeature
+from udet_ros.utils.arrays import Bools, Floats, Ints
 
 _KEPT_RECALL = 0.97
 """The promise is 95% on other drives, so some of the allowance is held back."""

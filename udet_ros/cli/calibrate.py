@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from udet_ros.cli import options as shared
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing
 from udet_ros.settings import Settings
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import refuse_existing
 
 if TYPE_CHECKING:
-    from udet_ros.io.kitti_labels import Objects
-    from udet_ros.model.file import Model
+    from udet_ros.io.kitti_labels import Annotations
+    from udet_ros.models.ssd.file import Model
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def register(commands: shared.Commands) -> None:
 def run(options: shared.Options) -> None:
     """Fit scores, covariances and scene trust to labelled frames, as a new model file."""
     from udet_ros.io.kitti_labels import label_files, read_objects
-    from udet_ros.model.file import Model
+    from udet_ros.models.ssd.file import Model
 
     if options.out.is_dir():
         raise UdetError(f"{options.out} is a folder; --out names the new file")
@@ -50,11 +50,11 @@ def run(options: shared.Options) -> None:
 
 
 def calibrated(
-    model: "Model", data: Path, name: str, settings: Settings, sizes: "Sequence[Objects]"
+    model: "Model", data: Path, name: str, settings: Settings, sizes: "Sequence[Annotations]"
 ) -> "Model":
     """Calibrate on the named split, which the model must not have been trained on."""
     from udet_ros.calibration.calibrate import calibrate
-    from udet_ros.io.datasets import read_split, refuse_overlap
+    from udet_ros.datasets.splits import read_split, refuse_overlap
 
     split = read_split(data, name)
     trained_on = model.header.provenance.get("training_drives", ())

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from udet_ros.cli import options as shared
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing, staged
 from udet_ros.settings import CameraSettings
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import atomic_write, refuse_existing
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def run(options: shared.Options) -> None:
     extras = [name for name in _EXTRAS if getattr(options, name)]
     frames, found, started = 0, 0, time.monotonic()
     with (
-        staged(options.out, folder=True) as folder,
+        atomic_write(options.out, folder=True) as folder,
         result_writer(folder, extras, source, detector.min_score) as write,
     ):
         for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):

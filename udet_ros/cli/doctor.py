@@ -6,7 +6,7 @@ from pathlib import Path
 
 from udet_ros.cli import options as shared
 from udet_ros.cli.live import ROS_MODULES, require
-from udet_ros.errors import UdetError
+from udet_ros.utils.errors import UdetError
 
 
 def register(commands: shared.Commands) -> None:
@@ -46,7 +46,7 @@ def _torch() -> str:
 
 
 def _gpu() -> str:
-    from udet_ros.runtime.devices import choose_device
+    from udet_ros.backends.devices import choose_device
 
     device, warning = choose_device("auto")
     if warning:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from udet_ros.cli import options as shared
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing, staged
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import atomic_write, refuse_existing
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def run(options: shared.Options) -> None:
     for name, figure in report.get("headline", {}).items():
         print("{:<25}{value:8.3f}   90% interval {low:.3f} to {high:.3f}".format(name, **figure))
     if options.out:
-        with staged(options.out, folder=True) as folder:
+        with atomic_write(options.out, folder=True) as folder:
             plain = json.loads(json.dumps(report), parse_constant=lambda _: None)  # NaN to null.
             (folder / "report.json").write_text(json.dumps(plain, indent=1) + "\n")
             if page:
@@ -80,8 +80,8 @@ def _score_files(labels: Path, results: Path) -> dict[str, Any]:
 
 
 def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
+    from udet_ros.datasets.splits import read_split, refuse_overlap
     from udet_ros.evaluation.report import Evaluation
-    from udet_ros.io.datasets import read_split, refuse_overlap
 
     if options.out:
         from udet_ros.evaluation.page import render

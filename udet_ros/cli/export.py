@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from udet_ros.cli import options as shared
-from udet_ros.files import refuse_existing, staged
 from udet_ros.settings import Settings
+from udet_ros.utils.files import atomic_write, refuse_existing
 
 _log = logging.getLogger(__name__)
 
@@ -27,10 +27,10 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Write the network, its decoding and its heatmap as ONNX, checked against PyTorch."""
-    from udet_ros.arrays import check_size
-    from udet_ros.model.file import Model
-    from udet_ros.runtime.onnx_export import export_onnx
-    from udet_ros.runtime.scaling import Scaling
+    from udet_ros.backends.onnx_export import export_onnx
+    from udet_ros.models.letterbox import Letterbox
+    from udet_ros.models.ssd.file import Model
+    from udet_ros.utils.arrays import check_size
 
     refuse_existing(options.out)
     width, height = options.size
@@ -38,8 +38,8 @@ def run(options: shared.Options) -> None:
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
     model = Model.load(options.model)
     magnification = model.header.architecture.magnification
-    scaling = Scaling.fit(width, height, settings.pixel_budget, magnification)
-    with staged(options.out) as scratch:
+    scaling = Letterbox.fit(width, height, settings.pixel_budget, magnification)
+    with atomic_write(options.out) as scratch:
         export_onnx(model, scaling, scratch)
     sizes = *scaling.content_size, *scaling.input_size
     _log.info("wrote %s; scale images to %dx%d and pad them to %dx%d", options.out, *sizes)

@@ -3,7 +3,7 @@
 import importlib
 
 from udet_ros.cli import options as shared
-from udet_ros.errors import UdetError
+from udet_ros.utils.errors import UdetError
 
 ROS_MODULES = {
     "rclpy": "source a ROS 2 installation, or run `make setup` in the checkout for one from wheels",

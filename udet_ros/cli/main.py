@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from udet_ros import __version__
 from udet_ros.cli import calibrate, detect, doctor, evaluate, export, kitti2bag, live, select, train
-from udet_ros.errors import UdetError
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 

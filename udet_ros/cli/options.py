@@ -4,16 +4,16 @@ import argparse
 import math
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from udet_ros.schema import Schema
 from udet_ros.settings import Settings
+from udet_ros.utils.schema import Schema
 
 if TYPE_CHECKING:
+    from udet_ros.detector import Detector
     from udet_ros.io.source import Source
-    from udet_ros.runtime.detector import Detector
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Options = argparse.Namespace
 
 _Item = TypeVar("_Item")
@@ -68,7 +68,7 @@ def add_detector(parser: argparse.ArgumentParser, only: Collection[str] = ()) ->
 
 def load_detector(options: Options) -> "Detector":
     """Load what `add_detector`'s flags name."""
-    from udet_ros.runtime.detector import Detector
+    from udet_ros.detector import Detector
 
     return Detector.load(options.model, **given_fields(options, Settings))
 
@@ -111,7 +111,7 @@ def add_data(parser: argparse.ArgumentParser, split: str, *, required: bool = Tr
     parser.add_argument("--split", default=split, help="Default: %(default)s.")
 
 
-def progress(items: Iterable[_Item], title: str, total: int | None = None) -> Iterable[_Item]:
+def progress[Item](items: Iterable[Item], title: str, total: int | None = None) -> Iterable[Item]:
     """Show a progress bar, if standard error is a terminal."""
     from tqdm import tqdm
 

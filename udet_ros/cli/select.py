@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from udet_ros.cli import options as shared
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing, staged
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import atomic_write, refuse_existing
 
 _log = logging.getLogger(__name__)
 
@@ -27,8 +27,8 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """List the most uncertain frames, and save them with draft labels in YOLO's layout."""
+    from udet_ros.datasets.yolo import write_example, write_manifest
     from udet_ros.io.source import read_ahead
-    from udet_ros.io.yolo import write_example, write_manifest
     from udet_ros.training.selection import doubt, spread_out
 
     refuse_existing(options.out)
@@ -43,7 +43,7 @@ def run(options: shared.Options) -> None:
     chosen = spread_out(stamps, doubts, options.count, gap)
     if not chosen:
         raise UdetError(f"no frame of {options.source} shows anything")
-    with staged(options.out, folder=True) as folder:
+    with atomic_write(options.out, folder=True) as folder:
         write_manifest(folder, detector.model.classes)
         for number, frame in enumerate(shared.progress(source.frames(), "save", source.count)):
             if number in chosen:

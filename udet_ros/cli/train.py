@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from udet_ros.cli import options as shared
 from udet_ros.cli.calibrate import calibrated
-from udet_ros.errors import UdetError
-from udet_ros.files import SHARE, read_yaml, refuse_existing
 from udet_ros.settings import Settings
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import SHARE, read_yaml, refuse_existing
 
 if TYPE_CHECKING:
-    from udet_ros.model.file import Model
+    from udet_ros.models.ssd.file import Model
     from udet_ros.training.recipe import Recipe
 
 _log = logging.getLogger(__name__)
@@ -56,13 +56,13 @@ def run(options: shared.Options) -> None:
     """Train a model, calibrate it if there is a calib split, and write DIR/model.safetensors."""
     from tqdm import tqdm
 
-    from udet_ros.heap import keep_freed_memory
-    from udet_ros.io.datasets import read_split, refuse_overlap
-    from udet_ros.io.labelled import NoSuchSplitError
-    from udet_ros.model.file import Model
+    from udet_ros.datasets.frames import NoSuchSplitError
+    from udet_ros.datasets.splits import read_split, refuse_overlap
+    from udet_ros.models.ssd.file import Model
+    from udet_ros.training.distributed import team
     from udet_ros.training.log import TrainingLog
     from udet_ros.training.loop import train
-    from udet_ros.training.team import team
+    from udet_ros.utils.memory import keep_freed_memory
 
     target, checkpoint = options.out / "model.safetensors", options.out / "checkpoint.safetensors"
     refuse_existing(target)

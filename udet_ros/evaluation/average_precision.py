@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats
-from udet_ros.boxes import ious, shares_inside
-from udet_ros.io.kitti_labels import Objects
+from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.boxes import ious, shares_inside
+from udet_ros.utils.arrays import Bools, Floats
 
 BENCHMARK_CLASSES = ("Car", "Pedestrian", "Cyclist")
 
@@ -24,7 +24,7 @@ class Difficulty(NamedTuple):
     max_occlusion: int
     max_truncation: float
 
-    def admits(self, labels: Objects) -> Bools:
+    def admits(self, labels: Annotations) -> Bools:
         """Mark the labels that are at most this hard."""
         return (
             (labels.boxes[:, 3] - labels.boxes[:, 1] >= self.min_height)
@@ -40,7 +40,7 @@ DIFFICULTIES = {
 }
 
 
-class Tally(NamedTuple):
+class MatchStatistics(NamedTuple):
     """What one frame adds to one class's AP. Any selection of frames can be summed."""
 
     labels: int
@@ -50,7 +50,9 @@ class Tally(NamedTuple):
     """D x 3: a score, and the change in true and in false positives when it is let in."""
 
 
-def tally(labels: Objects, results: Objects, name: str, difficulty: Difficulty) -> Tally:
+def tally(
+    labels: Annotations, results: Annotations, name: str, difficulty: Difficulty
+) -> MatchStatistics:
     """Match one frame's results to its labels, at every score threshold at once."""
     name = name.lower()
     min_overlap = 0.7 if name in _VEHICLES else 0.5
@@ -61,7 +63,7 @@ def tally(labels: Objects, results: Objects, name: str, difficulty: Difficulty) 
     used = small | results.named([name])
     boxes, scores, small = results.boxes[used], results.scores[used], small[used]
     if not len(scores):
-        return Tally(int(counted.sum()), np.empty(0), np.empty((0, 3)))
+        return MatchStatistics(int(counted.sum()), np.empty(0), np.empty((0, 3)))
     overlaps = ious(labels.boxes[relevant], boxes)
 
     # Thresholds come from matching by score.
@@ -83,10 +85,10 @@ def tally(labels: Objects, results: Objects, name: str, difficulty: Difficulty) 
     unlabelled = shares_inside(boxes, labels.boxes[labels.named(["DontCare"])]) > min_overlap
     misses = (waiting & ~small & ~unlabelled.any(axis=1)).sum(axis=1)
     steps = np.column_stack([thresholds, np.diff(hits, prepend=0), np.diff(misses, prepend=0)])
-    return Tally(int(counted.sum()), np.array(hit_scores), steps)
+    return MatchStatistics(int(counted.sum()), np.array(hit_scores), steps)
 
 
-def precisions(tallies: Sequence[Tally]) -> Floats:
+def precisions(tallies: Sequence[MatchStatistics]) -> Floats:
     """Return the interpolated precision at the 41 recalls 0, 1/40, ... 1. NaN without labels."""
     labels = sum(part.labels for part in tallies)
     if not labels:
@@ -105,14 +107,14 @@ def precisions(tallies: Sequence[Tally]) -> Floats:
     return np.maximum.accumulate(curve[::-1])[::-1]
 
 
-def average_precision(tallies: Sequence[Tally], points: int = 40) -> float:
+def average_precision(tallies: Sequence[MatchStatistics], points: int = 40) -> float:
     """Return AP in percent, over 40 recall points or the older 11."""
     curve = precisions(tallies)
     return 100 * float(np.mean({40: curve[1:], 11: curve[::4]}[points]))
 
 
 def ap_table(
-    frames: Sequence[tuple[Objects, Objects]], classes: Sequence[str] = BENCHMARK_CLASSES
+    frames: Sequence[tuple[Annotations, Annotations]], classes: Sequence[str] = BENCHMARK_CLASSES
 ) -> dict[str, dict[str, dict[str, float]]]:
     """Score pairs of labels and results: `labels`, `ap40` and `ap11` by class and difficulty."""
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from udet_ros.arrays import Floats
-from udet_ros.boxes import edge_scales
 from udet_ros.evaluation.samples import Samples
-from udet_ros.gaussians import deviations, squared_distances
+from udet_ros.structures.boxes import edge_scales
+from udet_ros.structures.gaussians import deviations, squared_distances
+from udet_ros.utils.arrays import Floats
 
 _ENERGY_DRAWS = 256
 

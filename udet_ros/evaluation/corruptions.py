@@ -6,7 +6,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Image
+from udet_ros.utils.arrays import Image
 
 _NIGHT = (90 * np.linspace(0, 1, 256) ** 2.2).astype(np.uint8)
 

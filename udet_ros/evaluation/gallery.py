@@ -5,14 +5,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats, Image
-from udet_ros.boxes import ious
-from udet_ros.drawing.overlay import draw_overlay
-from udet_ros.drawing.style import Colour
 from udet_ros.evaluation.box_figures import standard_errors
 from udet_ros.evaluation.report import Evaluation
 from udet_ros.evaluation.samples import BOX_SCORE, Samples
 from udet_ros.io.images import read_image
+from udet_ros.structures.boxes import ious
+from udet_ros.utils.arrays import Floats, Image
+from udet_ros.visualization.overlay import draw_overlay
+from udet_ros.visualization.style import Colour
 
 _TRUE, _FALSE = (60, 220, 60), (40, 40, 255)
 _TILE = 220

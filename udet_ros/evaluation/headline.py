@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.arrays import Ints
-from udet_ros.evaluation.average_precision import Tally, average_precision
+from udet_ros.evaluation.average_precision import MatchStatistics, average_precision
 from udet_ros.evaluation.box_figures import coverage, mahalanobis, nll_gain
 from udet_ros.evaluation.samples import Samples
 from udet_ros.evaluation.score_figures import calibration_error, confident, rejection
+from udet_ros.utils.arrays import Ints
 
 _RESAMPLES = 200
 
 
-def figures(samples: Samples, tallies: dict[str, list[Tally]]) -> dict[str, float]:
+def figures(samples: Samples, tallies: dict[str, list[MatchStatistics]]) -> dict[str, float]:
     """Return the headline figures. AP is in percent and the other shares are of 1."""
     hits, sure = samples.hits, confident(samples)
     by_score = rejection(sure.scores, sure.correct)
@@ -30,7 +30,7 @@ def figures(samples: Samples, tallies: dict[str, list[Tally]]) -> dict[str, floa
 
 
 def with_intervals(
-    samples: Samples, tallies: dict[str, list[Tally]], drives: Sequence[str]
+    samples: Samples, tallies: dict[str, list[MatchStatistics]], drives: Sequence[str]
 ) -> dict[str, dict[str, float]]:
     """Return each figure's value and 90% interval. `drives` and `tallies` are by frame."""
     drive_of = np.unique(drives, return_inverse=True)[1]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.arrays import Bools, Ints
-from udet_ros.boxes import ious, shares_inside
-from udet_ros.detections import Detections
-from udet_ros.io.kitti_labels import UNSCORED, Objects
+from udet_ros.io.kitti_labels import UNSCORED, Annotations
+from udet_ros.structures.boxes import ious, shares_inside
+from udet_ros.structures.detections import Detections
+from udet_ros.utils.arrays import Bools, Ints
 
 MIN_OVERLAP = 0.5
 UNMATCHED = -1
@@ -23,7 +23,7 @@ class Matches(NamedTuple):
     """N: false for an unmatched detection that lies mostly in an unscored region."""
 
 
-def match(detections: Detections, classes: Sequence[str], labels: Objects) -> Matches:
+def match(detections: Detections, classes: Sequence[str], labels: Annotations) -> Matches:
     """Give each label to the best-scoring detection of its class that has an IoU over 0.5."""
     names = np.char.lower(np.array(classes))[detections.class_ids]
     overlaps = ious(detections.boxes, labels.boxes) * (names[:, None] == labels.names)
@@ -36,7 +36,7 @@ def match(detections: Detections, classes: Sequence[str], labels: Objects) -> Ma
     return Matches(taken, (taken != UNMATCHED) | ~(unscored > 0.5).any(axis=1))
 
 
-def as_objects(detections: Detections, classes: Sequence[str]) -> Objects:
+def as_objects(detections: Detections, classes: Sequence[str]) -> Annotations:
     """Return detections as a result file would hold them."""
     names = [classes[class_id] for class_id in detections.class_ids]
-    return Objects.flat(names, detections.boxes, detections.scores)
+    return Annotations.flat(names, detections.boxes, detections.scores)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from udet_ros.arrays import Image
+from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.detector import Detector
 from udet_ros.io.images import read_image
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.runtime.detector import Detector
-from udet_ros.runtime.observer import Evidence
+from udet_ros.models.ssd.engine import RawOutput
+from udet_ros.utils.arrays import Image
 
 Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
 """Passes frames through, and may show how many have gone, under a title."""
@@ -18,6 +18,6 @@ def observe_all(
     progress: Progress,
     title: str,
     change: Callable[[Image], Image] = lambda image: image,
-) -> list[Evidence]:
+) -> list[RawOutput]:
     """Return what the network sees in each frame, after `change` has been applied to it."""
     return [detector.observer(change(read_image(frame.image))) for frame in progress(frames, title)]

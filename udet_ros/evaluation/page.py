@@ -10,10 +10,10 @@ import cv2
 import jinja2
 from matplotlib.figure import Figure
 
-from udet_ros.arrays import Image
 from udet_ros.evaluation import gallery, plots
 from udet_ros.evaluation.report import Evaluation
-from udet_ros.files import read_text
+from udet_ros.utils.arrays import Image
+from udet_ros.utils.files import read_text
 
 
 def render(report: dict[str, Any], evaluation: Evaluation) -> str:

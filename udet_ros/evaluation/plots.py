@@ -63,7 +63,7 @@ def timings(evaluation: Evaluation) -> Figure:
     for frame in evaluation.frames[:_TIMED_FRAMES]:
         evidence = timed("network", detector.observer, read_image(frame.image))
         for method, other in tuned.items():
-            timed(method, other.conclude, evidence)
+            timed(method, other.postprocess, evidence)
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     titles = "Network and suppression, which all methods share", "Each method's own work"
     groups: list[list[str]] = [["network"], list(tuned)]

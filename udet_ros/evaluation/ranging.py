@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.camera import Frame
+from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.detector import Detector
 from udet_ros.evaluation.average_precision import DIFFICULTIES
 from udet_ros.evaluation.matching import UNMATCHED, match
 from udet_ros.evaluation.samples import BOX_SCORE
-from udet_ros.gaussians import ELLIPSE_90, squared_distances
 from udet_ros.io.kitti_calibration import camera_offset
-from udet_ros.io.labelled import LabelledFrame
+from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.pipeline import Pipeline
-from udet_ros.runtime.detector import Detector
-from udet_ros.runtime.observer import Evidence
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.gaussians import ELLIPSE_90, squared_distances
+from udet_ros.utils.arrays import Floats
 
 _NEAR_M = 20
 _NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
@@ -32,7 +32,7 @@ class Ranged(NamedTuple):
 def locate_hits(
     detector: Detector,
     frames: Sequence[LabelledFrame],
-    seen: Sequence[Evidence],
+    seen: Sequence[RawOutput],
     *,
     grounded: bool = True,
 ) -> Ranged:
@@ -44,7 +44,7 @@ def locate_hits(
             continue
         view = Frame(_NO_PIXELS, camera=frame.camera, mount=frame.mount if grounded else None)
         scene, labels = (
-            pipeline.interpret(view, pipeline.detector.conclude(evidence)),
+            pipeline.interpret(view, pipeline.detector.postprocess(evidence)),
             frame.objects,
         )
         matched = match(scene.result.detections, scene.result.classes, labels).labels

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from udet_ros import __version__
-from udet_ros.arrays import Image
+from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.detector import Detector
 from udet_ros.evaluation.corruptions import MODERATE, SEVERE
 from udet_ros.evaluation.headline import figures, with_intervals
 from udet_ros.evaluation.observing import Progress, observe_all
 from udet_ros.evaluation.ranging import locate_hits, range_figures
 from udet_ros.evaluation.summary import Run
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.runtime.detector import Detector
+from udet_ros.utils.arrays import Image
 
 
 class Evaluation:
@@ -25,7 +25,9 @@ class Evaluation:
         self.runs = {}
         for method in detector.model.methods:
             uncut = detector.tuned(method=method, min_score=0)
-            self.runs[method] = Run(frames, [uncut.conclude(evidence) for evidence in self._seen])
+            self.runs[method] = Run(
+                frames, [uncut.postprocess(evidence) for evidence in self._seen]
+            )
         self.main = self.runs[detector.method]
 
     def report(self, *, corrupted: bool) -> dict[str, Any]:
@@ -61,4 +63,4 @@ class Evaluation:
     def _under(self, name: str, change: Callable[[Image], Image]) -> dict[str, float]:
         uncut = self.detector.tuned(min_score=0)
         seen = observe_all(uncut, self.frames, self._progress, name, change)
-        return Run(self.frames, [uncut.conclude(evidence) for evidence in seen]).condition()
+        return Run(self.frames, [uncut.postprocess(evidence) for evidence in seen]).condition()

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats, Ints
-from udet_ros.detections import Detections
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.evaluation.matching import UNMATCHED, match
-from udet_ros.io.labelled import LabelledFrame
+from udet_ros.structures.detections import Detections
+from udet_ros.utils.arrays import Bools, Floats, Ints
 
 BOX_SCORE = 0.3
 """Figures about boxes take the true detections that score at least this."""

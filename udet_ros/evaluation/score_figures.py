@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats
 from udet_ros.evaluation.box_figures import mean
 from udet_ros.evaluation.samples import Samples
+from udet_ros.utils.arrays import Bools, Floats
 
 PAPER_LOSS = 0.015
 """The share of true positives that the paper's cut-off loses."""

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from udet_ros.boxes import areas
-from udet_ros.detections import Result
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.evaluation.average_precision import (
     BENCHMARK_CLASSES,
     DIFFICULTIES,
-    Tally,
+    MatchStatistics,
     ap_table,
     average_precision,
     tally,
@@ -20,7 +19,8 @@ from udet_ros.evaluation.box_figures import box_figures, mean
 from udet_ros.evaluation.matching import as_objects
 from udet_ros.evaluation.samples import BOX_SCORE, judge
 from udet_ros.evaluation.score_figures import PAPER_LOSS, confident, cut_losing, paper_row
-from udet_ros.io.labelled import LabelledFrame
+from udet_ros.structures.boxes import areas
+from udet_ros.structures.detections import Result
 
 LOWEST_CUT = 0.05
 """The default score cut is judged by how much it keeps of the recall that this one reaches."""
@@ -45,7 +45,7 @@ class Run:
         }
 
     @cached_property
-    def tallies(self) -> dict[str, list[Tally]]:
+    def tallies(self) -> dict[str, list[MatchStatistics]]:
         """By frame, at moderate difficulty: for KITTI's three classes, or for a user's own."""
         names = BENCHMARK_CLASSES if set(BENCHMARK_CLASSES) <= set(self.classes) else self.classes
         return {

@@ -9,17 +9,17 @@ from typing import Any
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from udet_ros.errors import UdetError
 from udet_ros.io.images import natural_order
 from udet_ros.io.salvage import Record, salvage
-from udet_ros.io.source import BAG_SUFFIXES, ROS1_SUFFIXES, Losses
+from udet_ros.io.source import BAG_SUFFIXES, ROS1_SUFFIXES, ReadErrors
 from udet_ros.messages.stored import typestore
+from udet_ros.utils.errors import UdetError
 
 
 class Bag:
     """A bag folder or file, or a folder of the files of one split recording."""
 
-    def __init__(self, path: Path, losses: Losses) -> None:
+    def __init__(self, path: Path, losses: ReadErrors) -> None:
         self._losses = losses
         self.counts: Counter[tuple[str, str]] = Counter()
         """The number of messages, by topic and type."""

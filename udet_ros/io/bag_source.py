@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from udet_ros.camera import FOOTPRINT_FRAME, Frame, Mount, Transform, chain
-from udet_ros.errors import UdetError
 from udet_ros.io.bag_reader import Bag
 from udet_ros.io.kitti_raw import CAMERA_NAMES, ON_THE_GROUND
-from udet_ros.io.source import Losses, Source
+from udet_ros.io.source import ReadErrors, Source
 from udet_ros.messages.common import info_topic, read_camera, read_stamp, read_transforms
 from udet_ros.messages.images import IMAGE_TYPES, decode_message, is_depth
+from udet_ros.structures.camera import FOOTPRINT_FRAME, Frame, Mount, Transform, chain
+from udet_ros.utils.errors import UdetError
 
 
 def open_bag(path: Path, topic: str | None) -> Source:
     """Open an image topic. Without `topic`, the bag must have exactly one camera."""
-    losses = Losses()
+    losses = ReadErrors()
     bag = Bag(path, losses)
     counts = {name: n for (name, kind), n in bag.counts.items() if n and kind in IMAGE_TYPES}
     chosen = _choose(bag, path, sorted(counts), topic)

@@ -9,9 +9,9 @@ import apsw
 from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from udet_ros.errors import UdetError
-from udet_ros.files import refuse_existing, staged
 from udet_ros.messages.stored import typestore
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import atomic_write, refuse_existing
 
 Storage = Literal["mcap", "sqlite3"]
 
@@ -61,7 +61,7 @@ def create_bag(path: Path, storage: Storage = "mcap") -> Iterator[BagWriter]:
     plugin = StoragePlugin[storage.upper()]
     try:
         with (
-            staged(path) as scratch,
+            atomic_write(path) as scratch,
             Writer(scratch, version=version, storage_plugin=plugin) as bag,
         ):
             yield BagWriter(bag)

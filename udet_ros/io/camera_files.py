@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import ConfigDict, NonNegativeInt
 
-from udet_ros.camera import Camera
-from udet_ros.errors import UdetError
-from udet_ros.files import read_yaml
 from udet_ros.io.kitti_calibration import CalibrationFile
-from udet_ros.schema import Schema
+from udet_ros.structures.camera import Camera
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import read_yaml
+from udet_ros.utils.schema import Schema
 
 
 class _Matrix(Schema):

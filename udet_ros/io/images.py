@@ -5,9 +5,9 @@ from pathlib import Path
 
 import cv2
 
-from udet_ros.arrays import Image
-from udet_ros.errors import UdetError
 from udet_ros.messages.images import decode_file
+from udet_ros.utils.arrays import Image
+from udet_ros.utils.errors import UdetError
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 

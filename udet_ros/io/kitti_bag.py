@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Iterable, Iterator
 
-from udet_ros.camera import Frame
 from udet_ros.io.bag_writer import BagWriter
 from udet_ros.io.kitti_raw import CAMERA_NAMES, Drive
 from udet_ros.io.source import Source
@@ -14,6 +13,7 @@ from udet_ros.messages.common import (
     transforms_message,
 )
 from udet_ros.messages.stored import StoredTypes
+from udet_ros.structures.camera import Frame
 
 _GREY_CAMERAS = CAMERA_NAMES[:2]
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.camera import Camera
-from udet_ros.errors import UdetError
-from udet_ros.files import numbered_lines, read_numbers
+from udet_ros.structures.camera import Camera
+from udet_ros.utils.arrays import Floats
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import numbered_lines, read_numbers
 
 
 class CalibrationFile:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from udet_ros.arrays import Bools, Floats
-from udet_ros.errors import UdetError
-from udet_ros.files import numbered_lines, read_numbers
+from udet_ros.utils.arrays import Bools, Floats
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import numbered_lines, read_numbers
 
 UNSCORED = ("DontCare", "Misc", "Person_sitting")
 """Regions where a detection is neither right nor wrong."""
@@ -19,7 +19,7 @@ _LABEL_FIELDS = 15
 
 
 @dataclass(frozen=True)
-class Objects:
+class Annotations:
     """The N objects of one file."""
 
     names: NDArray[np.str_]
@@ -36,7 +36,9 @@ class Objects:
     """N: the confidence of a result. NaN for a label."""
 
     @classmethod
-    def flat(cls, names: Sequence[str], boxes: Floats, scores: Floats | None = None) -> "Objects":
+    def flat(
+        cls, names: Sequence[str], boxes: Floats, scores: Floats | None = None
+    ) -> "Annotations":
         """Make whole, visible objects of which only the boxes are known."""
         count = len(names)
         return cls(
@@ -65,7 +67,7 @@ def label_files(folder: Path) -> list[Path]:
     return files
 
 
-def read_objects(path: Path, *, scored: bool = False) -> Objects:
+def read_objects(path: Path, *, scored: bool = False) -> Annotations:
     """Read a label file or, if `scored`, a result file, whose lines end with a score."""
     names, rows = [], []
     expected = _LABEL_FIELDS + scored
@@ -82,7 +84,7 @@ def read_objects(path: Path, *, scored: bool = False) -> Objects:
         names.append(name.lower())
         rows.append([*row[3:7], *row[:2], *row[7:14], row[-1] if scored else math.nan])
     table = np.array(rows, dtype=float).reshape(-1, 14)
-    return Objects(
+    return Annotations(
         np.array(names, dtype=str),
         table[:, :4],
         table[:, 4],

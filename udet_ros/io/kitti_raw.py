@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from udet_ros.camera import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Frame, Mount, Transform
-from udet_ros.errors import UdetError
-from udet_ros.files import numbered_lines
 from udet_ros.io.images import list_images
 from udet_ros.io.kitti_calibration import CalibrationFile, camera_offset
-from udet_ros.io.source import Losses, Source, image_frames
+from udet_ros.io.source import ReadErrors, Source, image_frames
+from udet_ros.structures.camera import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Frame, Mount, Transform
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import numbered_lines
 
 _log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Drive:
         for name, image in images.items():
             if not (name.isdecimal() and int(name) < len(times)):
                 raise UdetError(f"{folder / 'timestamps.txt'} has no line for {image.name}")
-        stamps, losses = [times[int(name)] for name in images], Losses()
+        stamps, losses = [times[int(name)] for name in images], ReadErrors()
         camera = self._calibration.camera(number) if self._calibration else None
         mount = Mount.find(self.transforms, frame_id)
 

@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from udet_ros.drawing.top_down import draw_scene
 from udet_ros.io.images import write_image
 from udet_ros.io.kitti_labels import result_line
 from udet_ros.io.source import Source
 from udet_ros.io.video import VideoWriter
 from udet_ros.pipeline import Scene
+from udet_ros.visualization.top_down import draw_scene
 
 Write = Callable[[Scene], None]
 

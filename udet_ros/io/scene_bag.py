@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from udet_ros.camera import Transform
 from udet_ros.io.bag_writer import BagWriter
 from udet_ros.messages.common import header_message, transforms_message
 from udet_ros.messages.detections import label_info
 from udet_ros.messages.outputs import OUTPUTS, ground_link
 from udet_ros.messages.stored import StoredTypes
 from udet_ros.pipeline import Scene
+from udet_ros.structures.camera import Transform
 
 
 class SceneRecorder:

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from udet_ros.camera import Frame, Transform
-from udet_ros.errors import UdetError
 from udet_ros.io.images import read_image
+from udet_ros.structures.camera import Frame, Transform
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ FIRST_STAMP = 10**9
 """For frames that have no stamp of their own. To tf2, a stamp of zero means `the latest`."""
 
 
-class Losses:
+class ReadErrors:
     """What could not be read. Reading goes on, and the command fails at its end."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Source:
     """Each call starts again at the first frame."""
     count: int
     """How many frames the source declares."""
-    losses: Losses
+    losses: ReadErrors
     transforms: Sequence[Transform] = field(default=())
     timed: bool = True
     """False for pictures that may be unrelated, whose stamps are made up."""
@@ -61,7 +61,9 @@ def read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
             yield frame
 
 
-def image_frames(paths: Iterable[Path], stamps: Iterable[int], losses: Losses) -> Iterator[Frame]:
+def image_frames(
+    paths: Iterable[Path], stamps: Iterable[int], losses: ReadErrors
+) -> Iterator[Frame]:
     """Read image files, with their stamps in nanoseconds."""
     for path, stamp in zip(paths, stamps, strict=True):
         try:

@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from udet_ros.camera import Frame
-from udet_ros.errors import UdetError
 from udet_ros.io.camera_files import camera_lookup
 from udet_ros.io.images import is_image, list_images
 from udet_ros.io.kitti_raw import Drive, is_drive
-from udet_ros.io.source import BAG_SUFFIXES, DEFAULT_FPS, FIRST_STAMP, Losses, Source, image_frames
+from udet_ros.io.source import (
+    BAG_SUFFIXES,
+    DEFAULT_FPS,
+    FIRST_STAMP,
+    ReadErrors,
+    Source,
+    image_frames,
+)
 from udet_ros.io.video import open_video
+from udet_ros.structures.camera import Frame
+from udet_ros.utils.errors import UdetError
 
 
 def open_source(
@@ -55,7 +62,7 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
         hint = f"; name one of its drives: {drives}" if drives else ""
         raise UdetError(f"{path} holds no images, and is not a KITTI raw drive or a bag{hint}")
     stamps = [FIRST_STAMP + round(n * 1e9 / (fps or DEFAULT_FPS)) for n in range(len(images))]
-    losses = Losses()
+    losses = ReadErrors()
     return Source(
         lambda: image_frames(images, stamps, losses), len(images), losses, timed=bool(fps)
     )

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import cv2
 
-from udet_ros.arrays import Image, check_size
-from udet_ros.camera import Frame
-from udet_ros.errors import UdetError
-from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Losses, Source
+from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, ReadErrors, Source
+from udet_ros.structures.camera import Frame
+from udet_ros.utils.arrays import Image, check_size
+from udet_ros.utils.errors import UdetError
 
 _MAX_SHORTFALL_S = 0.5
 """A container's frame count is an estimate, which may be this much too long."""
@@ -21,7 +21,7 @@ def open_video(path: Path) -> Source:
         # An absolute path cannot be taken for a URL.
         return cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
 
-    probe, losses = capture(), Losses()
+    probe, losses = capture(), ReadErrors()
     size = int(probe.get(cv2.CAP_PROP_FRAME_WIDTH)), int(probe.get(cv2.CAP_PROP_FRAME_HEIGHT))
     if probe.isOpened():
         check_size(*size)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from udet_ros.arrays import Floats, Image
-from udet_ros.camera import Camera, Transform
 from udet_ros.messages.types import Types
+from udet_ros.structures.camera import Camera, Transform
+from udet_ros.utils.arrays import Floats, Image
 
 _NANOSECONDS = 10**9
 

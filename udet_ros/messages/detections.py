@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from udet_ros.detections import UNKNOWN_VARIANCE
 from udet_ros.messages.common import quaternion, xyz
 from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
+from udet_ros.structures.detections import UNKNOWN_VARIANCE
 
 
 def uncertain_detections(types: Types, header: Any, scene: Scene) -> Any:

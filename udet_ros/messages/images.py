@@ -9,8 +9,8 @@ import numpy as np
 import PIL.Image
 from rosbags.image.image import ENCODINGMAP, convert_color
 
-from udet_ros.arrays import MAX_PIXELS, Image, check_size
-from udet_ros.errors import UdetError
+from udet_ros.utils.arrays import MAX_PIXELS, Image, check_size
+from udet_ros.utils.errors import UdetError
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 

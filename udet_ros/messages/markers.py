@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.camera import Mount
-from udet_ros.drawing.style import class_colour, ellipses
 from udet_ros.messages.common import quaternion, xyz
 from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
+from udet_ros.structures.camera import Mount
+from udet_ros.utils.arrays import Floats
+from udet_ros.visualization.style import class_colour, ellipses
 
 _ARROW, _CUBE, _CYLINDER, _TEXT = 0, 1, 3, 9
 _DELETE_ALL = 3

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from udet_ros.camera import Frame, Transform
-from udet_ros.drawing.overlay import draw_overlay
 from udet_ros.messages.common import header_message, image_message, xyz
 from udet_ros.messages.detections import detections_2d, detections_3d, uncertain_detections
 from udet_ros.messages.markers import markers
 from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
 from udet_ros.scene.risk import CELL_M, ORIGIN_M, Grid
+from udet_ros.structures.camera import Frame, Transform
+from udet_ros.visualization.overlay import draw_overlay
 
 
 class Output(NamedTuple):

@@ -10,8 +10,8 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from udet_ros.files import SHARE, read_text, read_yaml
 from udet_ros.messages.types import full_name
+from udet_ros.utils.files import SHARE, read_text, read_yaml
 
 
 @cache

@@ -8,17 +8,17 @@ from typing import Any
 
 from rclpy.node import Node
 
-from udet_ros.camera import Camera, Frame
-from udet_ros.errors import UdetError
 from udet_ros.messages.common import info_topic, read_camera, read_stamp
 from udet_ros.messages.images import decode_message
 from udet_ros.pipeline import Pipeline
 from udet_ros.ros.health import Health
 from udet_ros.ros.mounts import Mounts
-from udet_ros.ros.outlet import Outlet
+from udet_ros.ros.outlet import Publishers
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.ros.subscription import MatchingSubscription
 from udet_ros.ros.worker import Job
+from udet_ros.structures.camera import Camera, Frame
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _MAX_CAUSES = 8
 """That are logged in that time."""
 
 
-class Channel:
+class CameraStream:
     """Callbacks run on the executor's thread, and `work` on a worker's."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Channel:
         """Subscribe and advertise under `name`, which may be empty. `ask` queues a job."""
         self.name, self.pipeline, self._mounts, self._ask = name, pipeline, mounts, ask
         prefix = f"{name}/" if name else ""
-        self.outlet = Outlet(node, prefix, mounts)
+        self.outlet = Publishers(node, prefix, mounts)
         self.outlet.describe(pipeline.detector)
         image, kind = node.resolve_topic_name(prefix + "image"), "sensor_msgs/Image"
         # As in image_proc, the other two follow the image, unless they are remapped themselves.

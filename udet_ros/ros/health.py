@@ -15,7 +15,7 @@ _WINDOW_S = 5.0
 _FAULT_SHOWN_S = 2.0
 _MAX_SAMPLES = 2000
 
-Fate = Literal["dropped", "refused"]
+DropReason = Literal["dropped", "refused"]
 
 
 class Condition(NamedTuple):
@@ -48,7 +48,7 @@ class Health:
                     self._resumed_at = now
                 self._fresh_at = now
 
-    def lost(self, now: float, fate: Fate, cause: str = "") -> None:
+    def lost(self, now: float, fate: DropReason, cause: str = "") -> None:
         """Count a frame that gave no output."""
         with self._lock:
             self._counts[fate] += 1

@@ -8,10 +8,10 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
-from udet_ros.heap import release_freed_memory
 from udet_ros.messages.images import IMAGE_TYPES
-from udet_ros.ros.channel import Channel
+from udet_ros.ros.channel import CameraStream
 from udet_ros.ros.health import WARN, Condition
+from udet_ros.utils.memory import release_freed_memory
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _SILENT = ("stale", "refusing", "busy")
 class Monitor:
     """Publishes /diagnostics once a second and on each change of state."""
 
-    def __init__(self, node: Node, channels: Sequence[Channel]) -> None:
+    def __init__(self, node: Node, channels: Sequence[CameraStream]) -> None:
         self._node, self._channels = node, channels
         self._states: list[str] = []
         self._ticks = 0
@@ -63,7 +63,7 @@ class Monitor:
             report.status.append(self._status(channel, condition, now))
         self._publisher.publish(report)
 
-    def _completed(self, channel: Channel, condition: Condition) -> Condition:
+    def _completed(self, channel: CameraStream, condition: Condition) -> Condition:
         """Add what the camera's own health cannot know."""
         if condition.state == "no input":
             name, space = self._node.get_name(), self._node.get_namespace()
@@ -82,14 +82,14 @@ class Monitor:
             return condition._replace(level=level, message=f"{condition.message}; {warning}")
         return condition
 
-    def _log(self, channel: Channel, condition: Condition, now: float) -> None:
+    def _log(self, channel: CameraStream, condition: Condition, now: float) -> None:
         key = channel.name, condition.state
         if now - self._logged.get(key, -_LOG_EVERY_S) >= _LOG_EVERY_S:
             self._logged[key] = now
             level = logging.INFO if condition.state in ("ok", "waiting") else logging.WARNING
             _log.log(level, "%s: %s", channel.name or "camera", condition.message)
 
-    def _status(self, channel: Channel, condition: Condition, now: float) -> DiagnosticStatus:
+    def _status(self, channel: CameraStream, condition: Condition, now: float) -> DiagnosticStatus:
         detector = channel.pipeline.detector
         values = {
             "state": condition.state,

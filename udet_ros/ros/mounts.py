@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from rclpy.node import Node
 
-from udet_ros.camera import Mount, Transform
 from udet_ros.messages.common import read_transforms, transforms_message
 from udet_ros.ros.types import RosTypes, latched, message_class
+from udet_ros.structures.camera import Mount, Transform
 
 _MAX_LINKS = 64
 """Of our own. A camera that keeps changing its frame_id must not grow the message for ever."""

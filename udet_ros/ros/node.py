@@ -13,18 +13,18 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-from udet_ros.arrays import check_size
-from udet_ros.errors import UdetError
+from udet_ros.detector import Detector
 from udet_ros.pipeline import Pipeline
-from udet_ros.ros.channel import Channel
+from udet_ros.ros.channel import CameraStream
 from udet_ros.ros.monitor import Monitor
 from udet_ros.ros.mounts import Mounts
 from udet_ros.ros.parameters import declare
 from udet_ros.ros.process import RclError, logging_to, ros_context
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.ros.worker import Workers
-from udet_ros.runtime.detector import Detector
 from udet_ros.settings import TUNABLE, CameraSettings, Settings
+from udet_ros.utils.arrays import check_size
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         shared = declare(self, CameraSettings(), () if names else fields)
         self._cameras = {n: declare(self, shared, fields, f"{n}.") for n in names} or {"": shared}
         self._detector: Detector | None = None
-        self._channels: list[Channel] = []
+        self._channels: list[CameraStream] = []
         self._active = ExitStack()
         self.add_on_set_parameters_callback(self._on_parameters)
         for service in self.services:
@@ -96,7 +96,9 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
             stack.callback(mounts.close)
             for name, settings in self._cameras.items():
                 pipeline = Pipeline(self._detector, settings)
-                channels.append(Channel(self, name, pipeline, self.options, mounts, workers.ask))
+                channels.append(
+                    CameraStream(self, name, pipeline, self.options, mounts, workers.ask)
+                )
                 stack.callback(channels[-1].close)
                 stack.callback(self._retract, channels[-1])
                 _log.info("listening on %s", channels[-1].topic)
@@ -105,7 +107,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
             workers.start()
             self._channels, self._active = channels, stack.pop_all()
 
-    def _retract(self, channel: Channel) -> None:
+    def _retract(self, channel: CameraStream) -> None:
         channel.outlet.retract(self.get_clock().now().nanoseconds)
 
     def _on_parameters(self, parameters: Sequence[Any]) -> Any:

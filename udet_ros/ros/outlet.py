@@ -5,7 +5,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos_overriding_options import QoSOverridingOptions
 
-from udet_ros.camera import Transform
+from udet_ros.detector import Detector
 from udet_ros.messages.common import header_message
 from udet_ros.messages.detections import label_info
 from udet_ros.messages.markers import no_markers
@@ -13,14 +13,14 @@ from udet_ros.messages.outputs import OUTPUTS, grid_message, ground_link
 from udet_ros.pipeline import Scene
 from udet_ros.ros.mounts import Mounts
 from udet_ros.ros.types import RosTypes, latched, message_class
-from udet_ros.runtime.detector import Detector
 from udet_ros.scene.risk import unknown_grid
+from udet_ros.structures.camera import Transform
 
 _DEPTH = 5
 """Reliable, keep last: a slow subscriber loses old messages and never blocks the node."""
 
 
-class Outlet:
+class Publishers:
     """Builds each message only if its topic has a subscriber."""
 
     def __init__(self, node: Node, prefix: str, mounts: Mounts) -> None:

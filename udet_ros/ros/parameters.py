@@ -7,15 +7,15 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 
-from udet_ros.errors import UdetError
-from udet_ros.schema import Schema
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.schema import Schema
 
 _SchemaT = TypeVar("_SchemaT", bound=Schema)
 
 
-def declare(
-    node: Node, defaults: _SchemaT, changeable: Collection[str] = (), prefix: str = ""
-) -> _SchemaT:
+def declare[SchemaT: Schema](
+    node: Node, defaults: SchemaT, changeable: Collection[str] = (), prefix: str = ""
+) -> SchemaT:
     """Declare `prefix` + each field, and return the values in force. The rest are read-only."""
     values = {}
     for name, rules in defaults.model_json_schema()["properties"].items():

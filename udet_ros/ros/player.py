@@ -10,7 +10,6 @@ import numpy as np
 from rclpy.duration import Duration
 from rclpy.node import Node
 
-from udet_ros.camera import LEVEL_TO_OPTICAL, Frame, Transform, chain
 from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Source
 from udet_ros.messages.common import (
     camera_message,
@@ -22,6 +21,7 @@ from udet_ros.messages.common import (
 )
 from udet_ros.ros.process import logging_to, ros_context
 from udet_ros.ros.types import RosTypes, latched, message_class
+from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Frame, Transform, chain
 
 _log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import rclpy
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.signals import SignalHandlerOptions
 
-from udet_ros.errors import UdetError
 from udet_ros.ros.transport import choose_profile, profile_variable
+from udet_ros.utils.errors import UdetError
 
 RclError = rclpy_implementation.RCLError
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from udet_ros.schema import Schema
+from udet_ros.utils.schema import Schema
 
 MAX_CAMERAS = 16
 

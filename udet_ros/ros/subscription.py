@@ -9,8 +9,8 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
 
-from udet_ros.errors import UdetError
 from udet_ros.ros.types import message_class
+from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 

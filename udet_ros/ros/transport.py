@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from udet_ros.files import SHARE
+from udet_ros.utils.files import SHARE
 
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 """Up to Jazzy, and from Kilted."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.arrays import Floats, Ints
+from udet_ros.utils.arrays import Floats, Ints
 
 
 class Filters(NamedTuple):

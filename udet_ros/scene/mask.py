@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats
 from udet_ros.settings import parse_polygons
+from udet_ros.utils.arrays import Bools, Floats
 
 _RASTER = 512
 

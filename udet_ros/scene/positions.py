@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from udet_ros.arrays import Bools, Floats
-from udet_ros.camera import Lens, Mount
-from udet_ros.detections import UNKNOWN_VARIANCE, Detections
-from udet_ros.model.priors import RangeCalibration, SizePrior
+from udet_ros.structures.calibration import RangeCalibration, SizePrior
+from udet_ros.structures.camera import CameraModel, Mount
+from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
+from udet_ros.utils.arrays import Bools, Floats
 
 _CUT_PX = 2.0
 """An edge this near the image's border is where the image ends, not the object."""
@@ -62,7 +62,7 @@ class Positions:
         return cls(np.zeros(count, bool), np.zeros((count, 3)), huge, np.zeros((count, 3)))
 
 
-class Locator:
+class Localizer:
     """Places the detections of one model."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Locator:
         self._calibration = calibration
 
     def __call__(
-        self, detections: Detections, size: tuple[int, int], lens: Lens, mount: Mount | None
+        self, detections: Detections, size: tuple[int, int], lens: CameraModel, mount: Mount | None
     ) -> Positions:
         """Locate the detections of an image of this width and height."""
         levelling = mount.levelling if mount else np.eye(3)
@@ -141,7 +141,7 @@ class Locator:
 
 
 def _edge_rays(
-    detections: Detections, size: tuple[int, int], lens: Lens, levelling: Floats
+    detections: Detections, size: tuple[int, int], lens: CameraModel, levelling: Floats
 ) -> tuple[Floats, Floats, Bools]:
     """Return N x 4 level slopes of the edges, their N x 4 x 4 covariances, and which are usable."""
     boxes = detections.boxes

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from udet_ros.arrays import Floats, Ints
-from udet_ros.camera import Mount
 from udet_ros.scene.positions import Positions
+from udet_ros.structures.camera import Mount
+from udet_ros.utils.arrays import Floats, Ints
 
 CELL_M = 0.5
 ORIGIN_M = (0.0, -25.0)

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from udet_ros.arrays import Bools, Floats, Ints
-from udet_ros.boxes import edge_scales, ious
-from udet_ros.detections import UNKNOWN_VARIANCE, Detections
 from udet_ros.scene.kalman import Filters
 from udet_ros.scene.positions import Positions
+from udet_ros.structures.boxes import edge_scales, ious
+from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
+from udet_ros.utils.arrays import Bools, Floats, Ints
 
 _MAX_UNSEEN_S = 1.0
 _CONFIRMING_EVIDENCE = 0.85

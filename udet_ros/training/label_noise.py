@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.boxes import edge_scales
-from udet_ros.errors import UdetError
-from udet_ros.io.labelled import LabelledFrame
+from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.structures.boxes import edge_scales
 from udet_ros.training.recipe import BoxLoss
+from udet_ros.utils.arrays import Floats
+from udet_ros.utils.errors import UdetError
 
 _FIXED_NOISE_M = 0.05
 _NEAREST_M = 1.0

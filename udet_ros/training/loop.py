@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from udet_ros import __version__
-from udet_ros.errors import UdetError
-from udet_ros.io.labelled import Split
-from udet_ros.model.anchors import make_anchors
-from udet_ros.model.file import SUPERSEDED, Header, Model
-from udet_ros.model.network import Network, as_numpy
+from udet_ros.datasets.frames import Split
+from udet_ros.models.ssd.anchors import make_anchors
+from udet_ros.models.ssd.file import SUPERSEDED, Header, Model
+from udet_ros.models.ssd.network import Network, as_numpy
+from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.losses import detection_losses
 from udet_ros.training.mosaics import Labels, Mosaics, Sample, stacked
 from udet_ros.training.optimisers import learning_rate
@@ -24,7 +24,7 @@ from udet_ros.training.precision import exempt_slow_layers, has_bfloat16
 from udet_ros.training.recipe import Recipe
 from udet_ros.training.starting import first_network
 from udet_ros.training.state import State, read_checkpoint
-from udet_ros.training.team import Member
+from udet_ros.utils.errors import UdetError
 
 _CHECKPOINT_EVERY_S = 60
 _MAX_LOADERS = 14
@@ -34,7 +34,7 @@ def train(
     split: Split,
     recipe: Recipe,
     checkpoint: Path,
-    member: Member,
+    member: DistributedContext,
     report: Callable[[int, dict[str, float]], None],
     start: Model | None = None,
 ) -> Model:
@@ -92,7 +92,9 @@ def _parent(split: Split, start: Model, checkpoint: Path) -> str:
     return next((old for old in SUPERSEDED if _digest(split, old) == stored), start.digest)
 
 
-def _batches(mosaics: Mosaics, recipe: Recipe, step: int, member: Member) -> Iterator[list[Sample]]:
+def _batches(
+    mosaics: Mosaics, recipe: Recipe, step: int, member: DistributedContext
+) -> Iterator[list[Sample]]:
     """Yield this process's share of each batch from `step` on."""
     size = recipe.batch_size
     if size % member.size:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import generalized_box_iou_loss
 
-from udet_ros.model.coding import decode_boxes, deviation_units
-from udet_ros.model.network import Predictions
+from udet_ros.models.ssd.anchors import decode_boxes, deviation_units
+from udet_ros.models.ssd.network import Predictions
 from udet_ros.training.assignment import Targets, align_tasks, match_overlaps
 from udet_ros.training.box_losses import edge_loss
 from udet_ros.training.mosaics import Labels

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from udet_ros.arrays import Floats, Ints
-from udet_ros.boxes import edge_scales, shares_inside
-from udet_ros.io.labelled import LabelledFrame
+from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.structures.boxes import edge_scales, shares_inside
 from udet_ros.training.photometry import degrade, shade
 from udet_ros.training.recipe import Recipe
 from udet_ros.training.tiles import IGNORED, MIN_VISIBLE, Tile, Tiles
+from udet_ros.utils.arrays import Floats, Ints
 
 _PASTED_HEIGHT_PX = (24, 130)
 _FEATHER = 0.06

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from udet_ros.model.network import Network
+from udet_ros.models.ssd.network import Network
 from udet_ros.training.muon import Muon
 from udet_ros.training.recipe import Recipe
 

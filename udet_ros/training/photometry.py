@@ -5,7 +5,7 @@ from typing import cast
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Image
+from udet_ros.utils.arrays import Image
 
 
 def recolour(image: Image, random: np.random.Generator) -> Image:

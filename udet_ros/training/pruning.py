@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from udet_ros.model.architecture import Architecture
-from udet_ros.model.narrowing import Chain
-from udet_ros.model.network import Network
+from udet_ros.models.ssd.architecture import Architecture
+from udet_ros.models.ssd.channels import Chain
+from udet_ros.models.ssd.network import Network
 
 _RIDGE = 1e-4
 """Of the mean variance. It keeps dead and repeated channels from making the fit singular."""

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from udet_ros.model.architecture import Architecture
-from udet_ros.schema import Schema
+from udet_ros.models.ssd.architecture import Architecture
+from udet_ros.utils.schema import Schema
 
 BoxLoss = Literal["smooth_l1", "eq1", "eq2", "laplace_nll", "laplace_kl", "laplace_kl_heuristic"]
 

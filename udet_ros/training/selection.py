@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import entr
 
-from udet_ros.detections import Result
+from udet_ros.structures.detections import Result
 
 _STRANGENESS_BITS = 4.0
 """What a wholly unfamiliar scene counts for. Its objects may be missed, and so add no doubt."""

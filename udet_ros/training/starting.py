@@ -2,12 +2,12 @@
 
 import torch
 
-from udet_ros.errors import UdetError
-from udet_ros.model.file import Model
-from udet_ros.model.network import Network, as_torch
+from udet_ros.models.ssd.file import Model
+from udet_ros.models.ssd.network import Network, as_torch
 from udet_ros.training.mosaics import Mosaics, stacked
 from udet_ros.training.pruning import prune
 from udet_ros.training.recipe import Recipe
+from udet_ros.utils.errors import UdetError
 
 _PRUNING_MOSAICS = 24
 

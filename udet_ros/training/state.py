@@ -9,11 +9,11 @@ import torch
 from timm.layers.drop import DropPath
 from torch import Tensor
 
-from udet_ros.errors import UdetError
-from udet_ros.model.network import Network, as_numpy, as_torch
-from udet_ros.model.tensor_files import Tensors, read_tensors, write_tensors
+from udet_ros.models.ssd.network import Network, as_numpy, as_torch
 from udet_ros.training.optimisers import make_optimisers
 from udet_ros.training.recipe import Recipe
+from udet_ros.utils.errors import UdetError
+from udet_ros.utils.tensor_files import Tensors, read_tensors, write_tensors
 
 CHECKPOINT_VERSION = 2
 _AVERAGE_DECAY = 0.999

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats, Image, Ints
-from udet_ros.boxes import areas, edge_scales
-from udet_ros.errors import UdetError
+from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.io.images import read_image
-from udet_ros.io.labelled import LabelledFrame
-from udet_ros.model.architecture import GREY
+from udet_ros.models.ssd.architecture import GREY
+from udet_ros.structures.boxes import areas, edge_scales
 from udet_ros.training.label_noise import label_scales
 from udet_ros.training.photometry import recolour
 from udet_ros.training.recipe import Recipe
+from udet_ros.utils.arrays import Floats, Image, Ints
+from udet_ros.utils.errors import UdetError
 
 IGNORED = -1
 """The class of a region that is neither an object to learn nor background."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.boxes import edge_scales
-from udet_ros.detections import MAX_CLASS_VARIANCE, Detections
-from udet_ros.model.calibration import Calibration, Method
+from udet_ros.structures.boxes import edge_scales
+from udet_ros.structures.calibration import Calibration, Method
+from udet_ros.structures.detections import MAX_CLASS_VARIANCE, Detections
 from udet_ros.uncertainty.features import edge_features, score_features
 from udet_ros.uncertainty.redundancy import Clusters
+from udet_ros.utils.arrays import Floats
 
 _MIN_CLASS_VARIANCE = 1e-12
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from udet_ros.arrays import Floats
-from udet_ros.boxes import edge_scales
-from udet_ros.model.calibration import EdgeFeature, ScoreFeature
+from udet_ros.structures.boxes import edge_scales
+from udet_ros.structures.calibration import EdgeFeature, ScoreFeature
 from udet_ros.uncertainty.redundancy import Clusters
+from udet_ros.utils.arrays import Floats
 
 _SMALL_PX = 30
 """In the network's input. Below this height, detections quickly become less reliable."""

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats
+from udet_ros.utils.arrays import Floats
 
 CELL = 16
 """The side of a grid cell, in the network's input pixels. A box covers each cell it touches."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats, Ints
-from udet_ros.boxes import edge_scales, ious
+from udet_ros.structures.boxes import edge_scales, ious
+from udet_ros.utils.arrays import Floats, Ints
 
 MAX_OBJECTS = 300
 OVERLAP = 0.5

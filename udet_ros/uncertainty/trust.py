@@ -5,9 +5,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from udet_ros.arrays import Floats, Image
-from udet_ros.detections import State
-from udet_ros.model.familiarity import Familiarity
+from udet_ros.structures.calibration import FeatureStatistics
+from udet_ros.structures.detections import State
+from udet_ros.utils.arrays import Floats, Image
 
 _MIN_DETAIL = 3.0
 """Grey levels. A thumbnail whose strongest local contrasts are weaker than this shows nothing."""
@@ -33,10 +33,10 @@ def detail(image: Image) -> float:
     return float(np.partition(contrasts, -rank)[-rank])
 
 
-class Judge:
+class OodDetector:
     """Gives each frame a verdict."""
 
-    def __init__(self, familiarity: Familiarity | None) -> None:
+    def __init__(self, familiarity: FeatureStatistics | None) -> None:
         self._familiarity = familiarity
         if familiarity:
             self._mean, self._whitening = (

@@ -1,0 +1,1 @@
+"""What runs a network: OpenVINO, a CUDA graph or eager PyTorch."""

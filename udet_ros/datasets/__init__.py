@@ -1,0 +1,1 @@
+"""Labelled frames, from any of the supported formats."""

@@ -1,0 +1,52 @@
+"""Any labelled data set, by its path and the name of a split."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from udet_ros.datasets.coco import read_coco
+from udet_ros.datasets.frames import NoSuchSplitError, Split
+from udet_ros.datasets.kitti import find, read_kitti
+from udet_ros.datasets.yolo import read_yolo
+from udet_ros.utils.errors import UdetError
+
+_YAML = (".yaml", ".yml")
+
+
+def read_split(path: Path, split: str) -> Split:
+    """Read a KITTI folder, a YOLO manifest or a COCO file, or a folder that holds one."""
+    if not path.exists():
+        raise UdetError(f"there is no data set at {path}")
+    if path.is_dir() and (find(path, "training/image_2") or find(path, "training/label_2")):
+        found = read_kitti(path, split)
+    else:
+        file = _label_file(path, split) if path.is_dir() else path
+        found = read_yolo(file, split) if file.suffix.lower() in _YAML else read_coco(file)
+    if not found.frames:
+        raise NoSuchSplitError(f"the split {split} of {path} has no frames")
+    return found
+
+
+def refuse_overlap(split: Split, name: str, others: Iterable[str], use: str) -> None:
+    """Refuse a split that shares a drive, or an image, with frames put to another `use`."""
+    drives = set(others)
+    if shared := [frame for frame in split.frames if frame.drive in drives]:
+        raise UdetError(
+            f"the split {name} overlaps {use}: {len(shared)} of its frames, such as "
+            f"{shared[0].image}, are the same images or from the same drives"
+        )
+
+
+def _label_file(folder: Path, split: str) -> Path:
+    files = [file for file in folder.iterdir() if file.suffix in _YAML] or [
+        file
+        for pattern in ("*.json", "*/*.json")
+        for file in folder.glob(pattern)
+        if split in str(file.relative_to(folder))
+        and not file.name.startswith(("captions_", "person_keypoints_"))
+    ]
+    if len(files) != 1:
+        raise (UdetError if files else NoSuchSplitError)(
+            f"{folder} must hold KITTI's training/image_2, one YOLO .yaml, or one COCO .json with "
+            f"{split!r} in its name; found {', '.join(map(str, sorted(files))) or 'none'}"
+        )
+    return files[0]

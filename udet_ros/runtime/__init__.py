@@ -1,1 +1,0 @@
-"""A frame in, a result out, on the fastest back end."""

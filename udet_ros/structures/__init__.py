@@ -1,0 +1,1 @@
+"""Boxes, detections, annotations and cameras: the types that all parts share."""

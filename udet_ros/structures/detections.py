@@ -1,0 +1,79 @@
+"""What the detector returns."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+import numpy as np
+
+from udet_ros.structures.gaussians import deviations
+from udet_ros.utils.arrays import Bools, Floats, Ints
+
+MAX_CLASS_VARIANCE = 0.25
+"""No probability can vary more than a fair coin does."""
+
+UNKNOWN_VARIANCE = 1e9
+"""What stands for a quantity that was not measured. Zero would claim certainty."""
+
+State = Literal["ok", "degraded", "blind"]
+
+
+@dataclass(frozen=True)
+class Detections:
+    """N objects of C classes, best score first. Indexing selects from every field together."""
+
+    boxes: Floats
+    """N x 4: left, top, right, bottom, in image pixels. (0, 0) is the top left corner."""
+    box_covariances: Floats
+    """N x 4 x 4, symmetric and positive definite, in pixels squared, ordered as `boxes`."""
+    scores: Floats
+    """N: the probability that the class is right and the box has an IoU over 0.5."""
+    class_ids: Ints
+    """N indices into `Result.classes`."""
+    class_probabilities: Floats
+    """N x C, as the network gives them. What a row lacks of 1 is background."""
+    class_variances: Floats
+    """N x C: the variance of each class probability, above 0 and at most 0.25."""
+    supports: Ints
+    """N: how many predicted boxes were merged into each detection."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, selection: slice | Ints | Bools) -> "Detections":
+        return Detections(*(getattr(self, field.name)[selection] for field in fields(self)))
+
+    @property
+    def own_class_variances(self) -> Floats:
+        """N: the variance of the probability of each detection's own class."""
+        return self.class_variances[np.arange(len(self)), self.class_ids]
+
+    @property
+    def edge_deviations(self) -> Floats:
+        """N x 4: the standard deviation of each edge, in pixels."""
+        return deviations(self.box_covariances)
+
+
+@dataclass(frozen=True)
+class Result:
+    """Everything found in one frame."""
+
+    detections: Detections
+    heatmap: Floats
+    """Class variance, 0 to 0.25, as float32 at a quarter of the image's sides (rounded up)."""
+    image_size: tuple[int, int]
+    """Width and height of the image, in pixels."""
+    classes: tuple[str, ...]
+    """The model's class names."""
+    method: str
+    """Where the uncertainty came from: attenuation, redundancy or fused."""
+    calibrated: bool
+    """Whether scores and covariances were fitted to labelled frames."""
+    trust: float | None
+    """From 0 (unlike the calibration frames) to 1 (typical). None for an uncalibrated model."""
+    state: State
+    """`blind` if there is nothing to see, `ok` if trust is at least 0.5, or else `degraded`."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[class_id] for class_id in self.detections.class_ids]

@@ -1,0 +1,1 @@
+"""Files, errors and validation: what every part needs and none is about."""

@@ -1,0 +1,66 @@
+"""The view from above: the risk grid, with each object's 90% ellipse and velocity."""
+
+import math
+
+import cv2
+import numpy as np
+
+from udet_ros.pipeline import Scene
+from udet_ros.scene.risk import CELL_M, ORIGIN_M, SHAPE, Footprints, Grid
+from udet_ros.structures.camera import Mount
+from udet_ros.utils.arrays import Floats, Image
+from udet_ros.visualization.overlay import draw_overlay
+from udet_ros.visualization.style import WHITE, class_colour, ellipses, write
+
+_UNKNOWN = (45, 45, 45)
+_LINES = (85, 85, 85)
+_RING_M = 10
+_ARROW_S = 0.5
+
+
+def draw_top_down(
+    grid: Grid, footprints: Footprints, velocities: Floats, class_ids: list[int], height: int
+) -> Image:
+    """Draw a picture `height` pixels high, with the camera at the bottom, looking up.
+
+    `velocities` (N x 2, in the ground frame) and `class_ids` follow `footprints`.
+    """
+    per_metre = height / (SHAPE[1] * CELL_M)
+    width = 2 * round(SHAPE[0] * CELL_M * per_metre / 2)
+    cells = grid.T[::-1, ::-1]
+    colours = cv2.applyColorMap((70 + 1.85 * cells.clip(0)).astype(np.uint8), cv2.COLORMAP_INFERNO)
+    colours[cells < 0] = _UNKNOWN
+    picture: Image = cv2.resize(colours, (width, height), interpolation=cv2.INTER_NEAREST)
+
+    def pixel(point: Floats) -> tuple[int, int]:
+        forward, left = np.clip(point - ORIGIN_M, -1e3, 1e3) * per_metre
+        return round(width - left), round(height - forward)
+
+    camera, scale = pixel(np.zeros(2)), max(height / 540, 0.8)
+    for metres in range(_RING_M, round(SHAPE[1] * CELL_M), _RING_M):
+        cv2.circle(picture, camera, round(metres * per_metre), _LINES, 1, cv2.LINE_AA)
+        if metres % (2 * _RING_M) == 0:
+            write(
+                picture, f"{metres} m", (0, pixel(np.array([metres, 0]))[1]), scale, WHITE, _UNKNOWN
+            )
+    for centre, velocity, class_id, halves, angle in zip(
+        footprints.centres, velocities, class_ids, *ellipses(footprints.covariances), strict=True
+    ):
+        colour, axes = class_colour(class_id), np.ceil(halves.clip(max=1e3) * per_metre).astype(int)
+        turn = -90 - math.degrees(angle)
+        cv2.ellipse(picture, pixel(centre), axes.tolist(), turn, 0, 360, colour, 1, cv2.LINE_AA)
+        ahead = pixel(centre + _ARROW_S * velocity)
+        cv2.arrowedLine(picture, pixel(centre), ahead, colour, 1, cv2.LINE_AA, tipLength=0.25)
+    return picture
+
+
+def draw_scene(scene: Scene) -> Image:
+    """Draw the overlay and, if objects can be located, the view from above beside it."""
+    overlay = draw_overlay(scene.frame.image, scene.result)
+    if scene.unlocated:
+        return overlay
+    rows, axes = scene.footprints.indices, (scene.frame.mount or Mount(0)).ground_pose[:3, :2]
+    class_ids = scene.result.detections.class_ids[rows].tolist()
+    velocities = scene.tracks.velocities[rows] @ axes
+    above = draw_top_down(scene.grid, scene.footprints, velocities, class_ids, len(overlay))
+    return np.hstack([overlay, above])
