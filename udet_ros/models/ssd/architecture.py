@@ -1,5 +1,7 @@
 """The settings that fix a network's layers and anchors."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from udet_ros.utils.schema import Extended
@@ -13,12 +15,13 @@ GREY = 114
 KITTI_CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Cyclist", "Tram")
 
 _Shapes = tuple[tuple[PositiveFloat, PositiveFloat], ...]
+_Kernels = tuple[Literal[1, 3], ...]
 
 
 class Architecture(Extended):
     """Everything needed to rebuild a network before its weights are loaded."""
 
-    later_fields = ("channels", "lifts_shadows", "magnification")
+    later_fields = ("channels", "lifts_shadows", "magnification", "tower_kernels", "maps")
 
     classes: tuple[str, ...] = Field(default=KITTI_CLASSES, min_length=1)
     backbone: str = Field(
@@ -49,4 +52,12 @@ class Architecture(Extended):
     )
     magnification: float = Field(
         default=1, ge=0.5, le=2, description="How much larger than in KITTI it sees objects."
+    )
+    tower_kernels: tuple[_Kernels, _Kernels, _Kernels] = Field(
+        default=((3, 1), (3, 3), (3, 3)),
+        description="The kernel size of each convolution before each level's head.",
+    )
+    maps: bool = Field(
+        default=False,
+        description="Also predict where road users are, and where the view is blocked or inverted.",
     )

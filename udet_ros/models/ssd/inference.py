@@ -43,7 +43,7 @@ class InferenceModule(nn.Module):
         normalised = self.network.normalise(image.to(self._dtype)).permute(0, 3, 1, 2)
         features = self.network.backbone(normalised)
         predictions = self.network.predict(features, self.packing.height, self.packing.width)
-        logits, logit_noise, offsets, box_noise = (output[0] for output in predictions)
+        logits, logit_noise, offsets, box_noise = (output[0] for output in predictions[:4])
         boxes = decode_boxes(offsets, self.anchors)
         best = (logits[:-1].amax(dim=0) - logits[-1]).topk(self.packing.count).indices
         best_boxes, best_logits = boxes.index_select(1, best), logits.index_select(1, best)

@@ -20,12 +20,14 @@ _GREY_SPREAD = 58.0
 _LOG_VARIANCE_LIMIT = 8.0
 _OBJECT_PRIOR = 0.002
 """The probability of each object class at every anchor before training."""
+_MAP_PRIOR_LOGIT = -3.0
 
 
 class Predictions(NamedTuple):
     """Outputs for N images, C classes and A anchors.
 
     Background is the last class. Without variance outputs, the two log variances have no rows.
+    Without `Architecture.maps`, the two maps have no channels.
     """
 
     logits: Tensor
@@ -33,9 +35,13 @@ class Predictions(NamedTuple):
     logit_log_variances: Tensor
     """N x (C + 1) x A."""
     offsets: Tensor
-    """N x 4 x A, for `coding.decode_boxes`."""
+    """N x 4 x A, for `anchors.decode_boxes`."""
     box_log_variances: Tensor
-    """N x 4 x A, for `coding.decode_variances`."""
+    """N x 4 x A, for `anchors.decode_variances`."""
+    coverage: Tensor
+    """N x 1 x H/8 x W/8: the logit that a road user's box covers the cell."""
+    view: Tensor
+    """N x 2 x H/16 x W/16: the logits that the cell is blocked, and that it is not upright."""
 
 
 class Network(nn.Module):
@@ -51,12 +57,13 @@ class Network(nn.Module):
         width, logits = architecture.width, len(architecture.classes) + 1
         self.output_sizes = [logits, logits, 4, 4] if architecture.variances else [logits, 0, 4, 0]
         self.laterals = nn.ModuleList(_block(probe.shape[1], width, 1) for probe in probes)
-        # At stride 8 a second 3x3 layer would add a seventh to the whole network's arithmetic.
         self.towers = nn.ModuleList(
-            nn.Sequential(_block(width, width, 3), _block(width, width, kernel))
-            for kernel in (1, 3, 3)
+            nn.Sequential(*(_block(width, width, kernel) for kernel in kernels))
+            for kernels in architecture.tower_kernels
         )
         self.heads = nn.ModuleList(self._head(len(shapes)) for shapes in architecture.anchors)
+        if architecture.maps:
+            self.coverage_head, self.view_head = _map_head(width, 1), _map_head(width, 2)
         self._narrow()
         self.train()
 
@@ -82,26 +89,41 @@ class Network(nn.Module):
 
     def predict(self, features: list[Tensor], height: int, width: int) -> Predictions:
         """Predict from the backbone's maps of inputs of this size."""
-        outputs: list[Tensor] = []
-        above = None
+        pyramid = self._pyramid(features, height, width)
+        outputs = [
+            head(level).reshape(level.shape[0], sum(self.output_sizes), -1)
+            for head, level in zip(self.heads, pyramid, strict=True)
+        ]
+        # Half precision cannot hold a pixel position, so all that follows is float32.
+        logits, logit_noise, offsets, box_noise = torch.split(
+            torch.cat(outputs, dim=2).float(), self.output_sizes, dim=1
+        )
+        if self.architecture.maps:
+            coverage, view = self.coverage_head(pyramid[0]), self.view_head(pyramid[1])
+        else:
+            coverage, view = pyramid[0][:, :0], pyramid[1][:, :0]
+        limit = _LOG_VARIANCE_LIMIT
+        return Predictions(
+            logits,
+            logit_noise.clamp(-limit, limit),
+            offsets,
+            box_noise.clamp(-limit, limit),
+            coverage.float(),
+            view.float(),
+        )
+
+    def _pyramid(self, features: list[Tensor], height: int, width: int) -> list[Tensor]:
+        """Merge the backbone's maps from the coarsest down. Return them finest first."""
+        pyramid: list[Tensor] = []
         for level in reversed(range(len(STRIDES))):
             merged = self.laterals[level](features[level])
             grid = [height // STRIDES[level], width // STRIDES[level]]
             if list(merged.shape[2:]) != grid:  # Unpadded backbones, such as Inception.
                 merged = functional.interpolate(merged, grid, mode="bilinear")
-            if above is not None:
-                merged = merged + functional.interpolate(above, scale_factor=2.0)
-            above = self.towers[level](merged)
-            output = self.heads[level](above)
-            outputs.insert(0, output.reshape(output.shape[0], sum(self.output_sizes), -1))
-        # Half precision cannot hold a pixel position, so all that follows is float32.
-        logits, logit_noise, offsets, box_noise = torch.split(
-            torch.cat(outputs, dim=2).float(), self.output_sizes, dim=1
-        )
-        limit = _LOG_VARIANCE_LIMIT
-        return Predictions(
-            logits, logit_noise.clamp(-limit, limit), offsets, box_noise.clamp(-limit, limit)
-        )
+            if pyramid:
+                merged = merged + functional.interpolate(pyramid[0], scale_factor=2.0)
+            pyramid.insert(0, self.towers[level](merged))
+        return pyramid
 
     def _narrow(self) -> None:
         for name, count in self.architecture.channels.items():
@@ -137,6 +159,13 @@ def _block(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
+
+
+def _map_head(inputs: int, outputs: int) -> nn.Conv2d:
+    head = nn.Conv2d(inputs, outputs, 1)
+    nn.init.normal_(head.weight, std=0.01)
+    head.bias = nn.Parameter(torch.full((outputs,), _MAP_PRIOR_LOGIT))
+    return head
 
 
 def _backbone(architecture: Architecture, *, pretrained: bool) -> nn.Module:
