@@ -6,10 +6,10 @@ import torch
 
 from udet_ros import Detector
 from udet_ros.backends.devices import choose_device
-from udet_ros.calibration.methods import fit_method
+from udet_ros.calibration.detections import fit_method
 from udet_ros.datasets.splits import read_split
-from udet_ros.evaluation.box_figures import nll_gain
-from udet_ros.evaluation.summary import Run
+from udet_ros.evaluation.metrics import nll_gain
+from udet_ros.evaluation.result import Run
 from udet_ros.io.images import read_image
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings

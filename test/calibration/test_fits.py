@@ -3,11 +3,10 @@ import pytest
 from scipy.special import expit
 from support import SEEDS
 
-from udet_ros.calibration.edges import fit_edges
-from udet_ros.calibration.metres import fit_ranges
-from udet_ros.calibration.scenes import fit_familiarity
-from udet_ros.calibration.scores import default_cut, fit_scores
-from udet_ros.evaluation.ranging import Ranged
+from udet_ros.calibration.detections import default_cut, fit_edges, fit_scores
+from udet_ros.calibration.ood import fit_familiarity
+from udet_ros.calibration.positions import fit_ranges
+from udet_ros.evaluation.positions import Ranged
 from udet_ros.uncertainty.trust import OodDetector
 
 

@@ -6,11 +6,10 @@ import pytest
 from support import detections_of
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.evaluation import box_figures
+from udet_ros.evaluation import metrics
 from udet_ros.evaluation.average_precision import ap_table
-from udet_ros.evaluation.matching import match
-from udet_ros.evaluation.samples import judge
-from udet_ros.evaluation.score_figures import calibration_error, rejection
+from udet_ros.evaluation.matching import judge, match
+from udet_ros.evaluation.metrics import calibration_error, rejection
 from udet_ros.io.kitti_labels import Annotations, label_files, read_objects
 from udet_ros.models.ssd.architecture import KITTI_CLASSES
 
@@ -72,7 +71,7 @@ def simulated(claimed=1.0, score_shift=0.0):
 
 def test_a_true_gaussian_scores_as_theory_says():
     hits = simulated().hits
-    figures = box_figures.box_figures(hits)
+    figures = metrics.box_figures(hits)
     assert figures["coverage_90"] == pytest.approx(0.9, abs=0.01)
     assert figures["mahalanobis"] == pytest.approx(4, abs=0.2)
     entropy = np.log(2 * np.pi * np.e * hits.covariances[:, 0, 0]).mean() / 2
@@ -83,7 +82,7 @@ def test_a_true_gaussian_scores_as_theory_says():
 
 @pytest.mark.parametrize("claimed", [0.5, 2])
 def test_wrong_error_bars_score_worse(claimed):
-    true, wrong = (box_figures.box_figures(simulated(scale).hits) for scale in (1, claimed))
+    true, wrong = (metrics.box_figures(simulated(scale).hits) for scale in (1, claimed))
     assert wrong["nll"] > true["nll"]
     assert wrong["energy"] > true["energy"]
 

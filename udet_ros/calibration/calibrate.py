@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from udet_ros.backends.devices import Engine
-from udet_ros.calibration.methods import fit_method
-from udet_ros.calibration.metres import fit_ranges, fit_size_priors
-from udet_ros.calibration.scenes import fit_familiarity
+from udet_ros.calibration.detections import fit_method
+from udet_ros.calibration.ood import fit_familiarity
+from udet_ros.calibration.positions import fit_ranges, fit_size_priors
 from udet_ros.datasets.frames import LabelledFrame, Split
 from udet_ros.detector import Detector
-from udet_ros.evaluation.observing import Progress, observe_all
-from udet_ros.evaluation.ranging import locate_hits
-from udet_ros.evaluation.summary import Run
+from udet_ros.evaluation.inference import Progress, observe_all
+from udet_ros.evaluation.positions import locate_hits
+from udet_ros.evaluation.result import Run
 from udet_ros.io.images import read_image
 from udet_ros.io.kitti_labels import Annotations
 from udet_ros.models.ssd.engine import RawOutput

@@ -7,10 +7,9 @@ from udet_ros import __version__
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector
 from udet_ros.evaluation.corruptions import MODERATE, SEVERE
-from udet_ros.evaluation.headline import figures, with_intervals
-from udet_ros.evaluation.observing import Progress, observe_all
-from udet_ros.evaluation.ranging import locate_hits, range_figures
-from udet_ros.evaluation.summary import Run
+from udet_ros.evaluation.inference import Progress, observe_all
+from udet_ros.evaluation.positions import locate_hits, range_figures
+from udet_ros.evaluation.result import Run, figures, with_intervals
 from udet_ros.utils.arrays import Image
 
 

@@ -1,4 +1,4 @@
-"""A linear model with shrunken group offsets, under any smooth loss."""
+"""Regression and cross-validation."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -47,3 +47,12 @@ def regress(
     (intercept,), weights, *offsets = np.split(values, np.cumsum(sizes)[:-1])
     weights = weights / spread
     return Fit(float(intercept - centre @ weights), weights, offsets, design @ values)
+
+
+_FOLDS = 10
+
+
+def drive_folds(drives: Sequence[str]) -> Ints:
+    """Give each frame a fold by its drive. One recording alone is cut into stretches."""
+    folds = np.unique(drives, return_inverse=True)[1] % _FOLDS
+    return folds if folds.any() else np.arange(len(drives)) * _FOLDS // len(drives)

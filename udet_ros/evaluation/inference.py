@@ -1,4 +1,4 @@
-"""Running a detector's network once over labelled frames, so that every method can use it."""
+"""Running a detector once over labelled frames."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -1,10 +1,10 @@
-"""Fitting what counts as a familiar scene."""
+"""Fitting the out-of-distribution check."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.calibration.folds import drive_folds
+from udet_ros.calibration.fitting import drive_folds
 from udet_ros.structures.calibration import FeatureStatistics
 from udet_ros.utils.arrays import Floats
 

@@ -1,4 +1,4 @@
-"""How near positions in metres are to the labels', on the ground plane."""
+"""Errors of positions on the ground plane."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,8 +8,7 @@ import numpy as np
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector
 from udet_ros.evaluation.average_precision import DIFFICULTIES
-from udet_ros.evaluation.matching import UNMATCHED, match
-from udet_ros.evaluation.samples import BOX_SCORE
+from udet_ros.evaluation.matching import BOX_SCORE, UNMATCHED, match
 from udet_ros.io.kitti_calibration import camera_offset
 from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.pipeline import Pipeline

@@ -1,10 +1,10 @@
-"""Fitting what turns boxes into positions: size priors, and corrections to the covariance."""
+"""Fitting size priors and corrections to positions."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.evaluation.ranging import Ranged
+from udet_ros.evaluation.positions import Ranged
 from udet_ros.io.kitti_labels import Annotations
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
 from udet_ros.structures.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
