@@ -64,7 +64,7 @@ def run(options: Namespace) -> None:
     pipeline, stamps = Pipeline(detector), iter(range(0, 10**18, 10**8))
 
     def scene(frame: Any) -> Any:
-        return pipeline.interpret(replace(frame, stamp=next(stamps)), result).grid
+        return pipeline.build_scene(replace(frame, stamp=next(stamps)), result).grid
 
     title = f"positions, tracks, grid of {len(result.detections)}"
     timings |= race({title: scene}, frames, rounds=2)

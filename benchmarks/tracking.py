@@ -14,10 +14,10 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.timing import DRIVE
 from udet_ros import Detections, Detector
-from udet_ros.io.kitti_labels import UNSCORED
 from udet_ros.io.sources import open_source
-from udet_ros.scene.positions import Positions
+from udet_ros.scene.localization import Positions
 from udet_ros.scene.tracking import Tracker
+from udet_ros.structures.annotations import UNSCORED
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.utils.arrays import Floats, Ints
 from udet_ros.utils.files import read_yaml

@@ -7,7 +7,7 @@ from udet_ros.cli.main import run
 from udet_ros.io.images import write_image
 from udet_ros.models.ssd.architecture import KITTI_CLASSES
 from udet_ros.structures.boxes import ious
-from udet_ros.structures.camera import Camera
+from udet_ros.structures.camera import CameraInfo
 
 SEEDS = range(5)
 KITTI_SIZE = (1242, 375)
@@ -26,7 +26,7 @@ def udet(*arguments):
 def pinhole(size=KITTI_SIZE, focal=720.0):
     matrix = np.array([[focal, 0, size[0] / 2], [0, focal, size[1] / 2], [0, 0, 1]])
     projection = np.column_stack([matrix, np.zeros(3)])
-    return Camera(size, tuple(projection.ravel().tolist()), tuple(matrix.ravel().tolist()))
+    return CameraInfo(size, tuple(projection.ravel().tolist()), tuple(matrix.ravel().tolist()))
 
 
 def random_boxes(random, count, width=640, height=320):

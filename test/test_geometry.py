@@ -8,7 +8,8 @@ from support import KITTI_SIZE, SEEDS, pinhole, random_boxes
 
 from udet_ros import UdetError
 from udet_ros.structures.boxes import ious
-from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Camera, Mount, Transform
+from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Extrinsics, Transform
 
 BARREL = (-0.3, 0.1, 0.001, -0.001, 0.0)
 
@@ -32,26 +33,26 @@ def test_rays_undo_distortion(seed, model):
     project = cv2.projectPoints if model == "plumb_bob" else cv2.fisheye.projectPoints
     points, matrix = np.column_stack([rays, np.ones(20)])[None], np.reshape(camera.matrix, (3, 3))
     pixels = project(points, np.zeros(3), np.zeros(3), matrix, np.array(coefficients))[0]
-    found = camera.lens(KITTI_SIZE).rays(pixels.reshape(-1, 2) + 0.5)
+    found = camera.model(KITTI_SIZE).rays(pixels.reshape(-1, 2) + 0.5)
     np.testing.assert_allclose(found, rays, atol=1e-4)
 
 
 def test_a_rect_topic_is_not_undistorted_again():
     camera = replace(pinhole(), distortion=BARREL)
-    assert camera.on_topic("/front/image_raw").lens(KITTI_SIZE).distortion
-    assert camera.on_topic("/direct/image_raw").lens(KITTI_SIZE).distortion
-    assert not camera.on_topic("/front/image_rect_color").lens(KITTI_SIZE).distortion
+    assert camera.on_topic("/front/image_raw").model(KITTI_SIZE).distortion
+    assert camera.on_topic("/direct/image_raw").model(KITTI_SIZE).distortion
+    assert not camera.on_topic("/front/image_rect_color").model(KITTI_SIZE).distortion
 
 
 @pytest.mark.parametrize("size", [(1242, 375), (375, 1242)])
 def test_kitti2bags_camera_info_projects_with_p(size):
-    camera = Camera(
+    camera = CameraInfo(
         size,
         (721.5, 0, 609.6, 44.9, 0, 721.5, 172.9, 0.2, 0, 0, 1, 0.003),
         (959.8, 0, 696.0, 0, 956.9, 224.2, 0, 0, 1),
         (-0.369, 0.197, 0.001, 0.0006, -0.068),
     )
-    lens = camera.lens(KITTI_SIZE)
+    lens = camera.model(KITTI_SIZE)
     assert (lens.matrix[0, 0], lens.distortion) == (721.5, ())
 
 
@@ -59,15 +60,15 @@ def test_binning_and_a_window_keep_each_ray():
     whole = pinhole((1600, 1200))
     part = replace(whole, binning=(2, 2), region=(200, 100, 800, 600))
     np.testing.assert_allclose(
-        part.lens((400, 300)).rays(np.array([[50.0, 70]])),
-        whole.lens((1600, 1200)).rays(np.array([[300.0, 240]])),
+        part.model((400, 300)).rays(np.array([[50.0, 70]])),
+        whole.model((1600, 1200)).rays(np.array([[300.0, 240]])),
     )
 
 
 @pytest.mark.parametrize(
     ("camera", "cause"),
     [
-        (Camera((0, 0), (0,) * 12), "focal length is zero"),
+        (CameraInfo((0, 0), (0,) * 12), "focal length is zero"),
         (pinhole((640, 480)), "is for 640x480 images"),
         (pinhole((375, 1242)), "is for 375x1242 images"),
         (replace(pinhole(), distortion=(np.nan,) * 5), "not finite"),
@@ -76,7 +77,7 @@ def test_binning_and_a_window_keep_each_ray():
 )
 def test_an_unusable_calibration_names_its_fault(camera, cause):
     with pytest.raises(UdetError, match=cause):
-        camera.lens(KITTI_SIZE)
+        camera.model(KITTI_SIZE)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -84,8 +85,8 @@ def test_the_ground_frame_is_level_below_the_camera(seed):
     random, pose = np.random.default_rng(seed), np.eye(4)
     turn = Rotation.from_euler("ZYX", random.uniform(-1, 1, 3) * (3, 0.5, 0.2)).as_matrix()
     pose[:3, :3], pose[:3, 3] = turn @ LEVEL_TO_OPTICAL.T, random.uniform(0.5, 3, 3)
-    mount = Mount.find([Transform("base_footprint", "optical", pose)], "optical")
-    ground = pose @ mount.ground_pose
+    extrinsics = Extrinsics.find([Transform("base_footprint", "optical", pose)], "optical")
+    ground = pose @ extrinsics.ground_pose
     np.testing.assert_allclose(ground[:3, 3], [*pose[:2, 3], 0], atol=1e-9)
     np.testing.assert_allclose(ground[:3, 2], [0, 0, 1], atol=1e-9)
     np.testing.assert_allclose(ground[:2, 0], turn[:2, 0] / np.linalg.norm(turn[:2, 0]))
@@ -93,12 +94,14 @@ def test_the_ground_frame_is_level_below_the_camera(seed):
 
 
 def test_a_camera_pitched_down_sees_the_horizon_above_its_centre():
-    _, y, z = Mount.pitched(1.5, 0.2).ground_pose[:3, 0]
+    _, y, z = Extrinsics.pitched(1.5, 0.2).ground_pose[:3, 0]
     assert y / z == pytest.approx(-np.tan(0.2))
 
 
 def test_a_frame_that_is_not_optical_or_not_linked_gives_no_mount():
     raised = np.eye(4)
     raised[2, 3] = 1.5
-    assert Mount.find([Transform("base_footprint", "camera_link", raised)], "camera_link") is None
-    assert Mount.find([Transform("a", "b", raised), Transform("b", "a", raised)], "a") is None
+    assert (
+        Extrinsics.find([Transform("base_footprint", "camera_link", raised)], "camera_link") is None
+    )
+    assert Extrinsics.find([Transform("a", "b", raised), Transform("b", "a", raised)], "a") is None

@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from udet_ros.detector import Detector
+from udet_ros.scene.grid import Footprints, Grid, risk_grid, unknown_grid
+from udet_ros.scene.localization import Localizer, Positions
 from udet_ros.scene.mask import Mask
-from udet_ros.scene.positions import Localizer, Positions
-from udet_ros.scene.risk import Footprints, Grid, risk_grid, unknown_grid
 from udet_ros.scene.tracking import Tracker, Tracks
 from udet_ros.settings import CameraSettings
-from udet_ros.structures.camera import Camera, CameraModel, Frame, Mount
+from udet_ros.structures.camera import CameraInfo, CameraModel, Frame
 from udet_ros.structures.detections import Result
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.errors import UdetError
 
 _mask = lru_cache(32)(Mask)
-_lens = lru_cache(32)(Camera.lens)
+_lens = lru_cache(32)(CameraInfo.model)
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,13 @@ class Scene:
     positions: Positions
     tracks: Tracks
     lens: CameraModel | None
-    unlocated: str
+    localization_error: str
     """Why this frame can have no positions. Empty if it can."""
 
     @cached_property
     def footprints(self) -> Footprints:
         """The located objects, seen from above. An unknown mounting is taken as level."""
-        return Footprints.of(self.positions, self.frame.mount or Mount(0))
+        return Footprints.of(self.positions, self.frame.extrinsics or Extrinsics(0))
 
     @cached_property
     def grid(self) -> Grid:
@@ -57,24 +58,24 @@ class Pipeline:
 
     def __call__(self, frame: Frame) -> Scene:
         """Process the camera's next frame."""
-        return self.interpret(frame, self.detector(frame.image))
+        return self.build_scene(frame, self.detector(frame.image))
 
-    def interpret(self, frame: Frame, result: Result) -> Scene:
+    def build_scene(self, frame: Frame, result: Result) -> Scene:
         """Do all that follows detection."""
         settings, size = self.settings, result.image_size
         if settings.mask:
             hidden = _mask(settings.mask).hides(result.detections.boxes, size)
             result = replace(result, detections=result.detections[~hidden])
         if settings.camera_height:
-            mount = Mount.pitched(settings.camera_height, settings.camera_pitch)
-            frame = replace(frame, mount=mount)
+            extrinsics = Extrinsics.pitched(settings.camera_height, settings.camera_pitch)
+            frame = replace(frame, extrinsics=extrinsics)
         detections = result.detections
-        lens, unlocated, positions = None, "", Positions.unknown(len(detections))
+        lens, localization_error, positions = None, "", Positions.unknown(len(detections))
         try:
             lens = self._find_lens(frame.camera, size)
-            positions = self._locate(detections, size, lens, frame.mount)
+            positions = self._locate(detections, size, lens, frame.extrinsics)
         except UdetError as error:
-            unlocated = str(error)
+            localization_error = str(error)
 
         if self._tracker is None:
             tracks = Tracks.unknown(len(detections))
@@ -83,9 +84,9 @@ class Pipeline:
                 self._tracker.reset()
             self._last_size = size
             tracks = self._tracker(detections, positions, frame.stamp)
-        return Scene(frame, result, positions, tracks, lens, unlocated)
+        return Scene(frame, result, positions, tracks, lens, localization_error)
 
-    def _find_lens(self, camera: Camera | None, size: tuple[int, int]) -> CameraModel:
+    def _find_lens(self, camera: CameraInfo | None, size: tuple[int, int]) -> CameraModel:
         if camera is None:
             raise UdetError("there is no camera calibration")
         if not self.detector.model.header.size_priors:

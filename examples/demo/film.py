@@ -11,9 +11,9 @@ from udet_ros.io.source import ReadErrors
 from udet_ros.io.video import VideoWriter
 from udet_ros.messages.common import read_stamp, read_transforms
 from udet_ros.messages.images import decode_message
-from udet_ros.scene.positions import Positions
-from udet_ros.scene.risk import Footprints, risk_grid
-from udet_ros.structures.camera import Mount
+from udet_ros.scene.grid import Footprints, risk_grid
+from udet_ros.scene.localization import Positions
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.visualization.top_down import draw_top_down
 
@@ -25,18 +25,18 @@ def make_film(bag_path: Path, video_path: Path, still_path: Path) -> None:
         read_stamp(message.header): message.detections
         for _, message in bag.messages(["/uncertain_detections"])
     }
-    mount = Mount(0)
+    extrinsics = Extrinsics(0)
     for _, message in bag.messages(["/tf_static"]):
         for child, link in read_transforms(message).items():
             if child.endswith("_ground"):
-                mount = Mount(0, tuple(-link.pose[:3, 2]))
+                extrinsics = Extrinsics(0, tuple(-link.pose[:3, 2]))
     located = any(item.position_valid for items in found.values() for item in items)
     video, best, still = VideoWriter(video_path), -1.0, None
     for _, overlay in bag.messages(["/overlay"]):
         stamp, picture = read_stamp(overlay.header), decode_message(overlay)
         items = found.get(stamp, [])
         if located:
-            picture = np.hstack([picture, _from_above(items, mount, len(picture))])
+            picture = np.hstack([picture, _from_above(items, extrinsics, len(picture))])
         video.write(picture, stamp)
         if (interest := sum(item.score for item in items)) > best:
             best, still = interest, picture
@@ -45,14 +45,16 @@ def make_film(bag_path: Path, video_path: Path, still_path: Path) -> None:
         write_image(still_path, still)
 
 
-def _from_above(items: list[Any], mount: Mount, height: int) -> Image:
+def _from_above(items: list[Any], extrinsics: Extrinsics, height: int) -> Image:
     def vectors(field: str) -> Floats:
         parts = [getattr(item, field) for item in items]
         return np.reshape([[part.x, part.y, part.z] for part in parts], (-1, 3))
 
     covariances = np.reshape([item.position_covariance for item in items], (-1, 3, 3))
     valid = np.array([item.position_valid for item in items], bool)
-    feet = Footprints.of(Positions(valid, vectors("position"), covariances, vectors("size")), mount)
+    feet = Footprints.of(
+        Positions(valid, vectors("position"), covariances, vectors("size")), extrinsics
+    )
     grid = risk_grid(feet, np.array([item.score for item in items]))
-    velocities = vectors("velocity")[feet.indices] @ mount.ground_pose[:3, :2]
+    velocities = vectors("velocity")[feet.indices] @ extrinsics.ground_pose[:3, :2]
     return draw_top_down(grid, feet, velocities, [items[i].class_id for i in feet.indices], height)

@@ -13,7 +13,7 @@ from udet_ros import Detector, __version__
 from udet_ros.datasets.splits import read_split
 from udet_ros.io.bag_reader import Bag
 from udet_ros.io.images import read_image, write_image
-from udet_ros.io.kitti_labels import read_objects
+from udet_ros.io.kitti import read_annotations
 from udet_ros.io.source import ReadErrors
 from udet_ros.io.sources import open_source
 from udet_ros.training.selection import spread_out
@@ -43,7 +43,7 @@ def test_detect_writes_the_librarys_result_in_every_form(folder, tmp_path, stree
     assert (first["frame"], second["frame"]) == ("a", "b")
     assert [found["box"] for found in first["detections"]] == result.detections.boxes.tolist()
     assert not {"position", "track_id"} & set(first["detections"][0])
-    assert len(read_objects(out / "kitti/b.txt", scored=True).boxes) == len(result.detections)
+    assert len(read_annotations(out / "kitti/b.txt", scored=True).boxes) == len(result.detections)
     assert read_image(out / "pictures/a.jpg").shape == street.shape
     assert open_source(out / "video.mp4").count == 2
 

@@ -10,8 +10,9 @@ from udet_ros.evaluation import metrics
 from udet_ros.evaluation.average_precision import ap_table
 from udet_ros.evaluation.matching import judge, match
 from udet_ros.evaluation.metrics import calibration_error, rejection
-from udet_ros.io.kitti_labels import Annotations, label_files, read_objects
+from udet_ros.io.kitti import label_files, read_annotations
 from udet_ros.models.ssd.architecture import KITTI_CLASSES
+from udet_ros.structures.annotations import Annotations
 
 OFFICIAL = {
     "Car": ([98.58, 95.73, 88.03], [96.48, 90.31, 87.63]),
@@ -26,7 +27,10 @@ def test_ap_is_the_official_one(data, tmp_path):
         archive.extractall(tmp_path, filter="data")
     table = ap_table(
         [
-            (read_objects(tmp_path / "label_2" / path.name), read_objects(path, scored=True))
+            (
+                read_annotations(tmp_path / "label_2" / path.name),
+                read_annotations(path, scored=True),
+            )
             for path in label_files(tmp_path / "results")
         ]
     )

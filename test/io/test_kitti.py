@@ -7,7 +7,7 @@ from support import SEEDS, label_line, random_boxes, write_kitti
 from udet_ros import UdetError
 from udet_ros.datasets.splits import read_split
 from udet_ros.io.camera_files import camera_lookup
-from udet_ros.io.kitti_labels import read_objects, result_line
+from udet_ros.io.kitti import read_annotations, result_line
 from udet_ros.io.sources import open_source
 
 AS_SAVED = {
@@ -24,7 +24,7 @@ def test_results_read_back(tmp_path, seed):
     random = np.random.default_rng(seed)
     boxes, scores = random_boxes(random, 9), random.random(9)
     (tmp_path / "r.txt").write_text("".join(map(result_line, ["Car"] * 9, boxes, scores)))
-    objects = read_objects(tmp_path / "r.txt", scored=True)
+    objects = read_annotations(tmp_path / "r.txt", scored=True)
     np.testing.assert_allclose(objects.boxes, boxes, atol=0.005)
     np.testing.assert_allclose(objects.scores, scores, atol=1e-6)
 
@@ -56,7 +56,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path, way):
 def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "7.txt").write_text(f"{label_line('Car', (1, 2, 3, 4))}\n\n{line}\n")
     with pytest.raises(UdetError, match=r"7\.txt:3: "):
-        read_objects(tmp_path / "7.txt")
+        read_annotations(tmp_path / "7.txt")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_ros_camera_yaml(tmp_path):
         "camera_matrix: {rows: 3, cols: 3, data: [500., 0, 320, 0, 501, 240, 0, 0, 1]}\n"
         "distortion_coefficients: {rows: 1, cols: 5, data: [-0.1, 1e-3, 0, 0, 0]}\n"
     )
-    lens = camera_lookup(tmp_path / "front.yaml")("any").lens((640, 480))
+    lens = camera_lookup(tmp_path / "front.yaml")("any").model((640, 480))
     assert (lens.matrix[1, 1], lens.distortion[:2]) == (501, (-0.1, 0.001))
 
 
@@ -105,6 +105,6 @@ def test_a_raw_drive_has_true_stamps_optics_and_mounting(drive):
     frames = list(open_source(drive).frames())
     first = frames[0]
     assert (len(frames), first.stamp, first.name) == (12, 1317042145_961661696, "0000000000")
-    assert first.camera.lens((1242, 375)).matrix[0, 0] == pytest.approx(721.5377)
-    assert first.mount.height == pytest.approx(1.65, abs=0.03)
-    assert first.mount.down[1] > 0.999
+    assert first.camera.model((1242, 375)).matrix[0, 0] == pytest.approx(721.5377)
+    assert first.extrinsics.height == pytest.approx(1.65, abs=0.03)
+    assert first.extrinsics.down[1] > 0.999

@@ -113,7 +113,7 @@ def test_real_bags(data):
     realsense = list(open_source(data / "bags/single_depth_color_640x480.bag").frames())
     assert realsense[0].image.shape == (480, 640, 3)
     assert np.ptp(realsense[0].image.astype(int), axis=2).any(), "the colour stream, not depth"
-    assert realsense[0].camera.lens((640, 480)).matrix[0, 0] > 300
+    assert realsense[0].camera.model((640, 480)).matrix[0, 0] > 300
     assert len(list(open_source(data / "bags/ros2bag_tools_images").frames())) == 3
 
 

@@ -6,7 +6,8 @@ from udet_ros.messages.common import header_message
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import StoredTypes, typestore
 from udet_ros.pipeline import Pipeline
-from udet_ros.structures.camera import Frame, Mount
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.visualization.overlay import draw_overlay
 
 TYPES = StoredTypes()
@@ -15,7 +16,7 @@ GREY = np.full((375, 1242, 3), 90, np.uint8)
 
 def messages_of(detector, state="ok", **camera):
     result = result_of(detections_of([300, 185, 400, 245], 4), state=state)
-    scene = Pipeline(detector).interpret(Frame(GREY, 5, "optical", **camera), result)
+    scene = Pipeline(detector).build_scene(Frame(GREY, 5, "optical", **camera), result)
     header = header_message(TYPES, 5, "optical")
     return {topic: output.build(TYPES, header, scene) for topic, output in OUTPUTS.items()}
 
@@ -35,7 +36,7 @@ def test_what_is_unknown_has_huge_variances_or_is_absent(detector):
 
 
 def test_poses_are_metric_and_orientation_is_unknown(detector):
-    messages = messages_of(detector, camera=pinhole(), mount=Mount(1.65))
+    messages = messages_of(detector, camera=pinhole(), extrinsics=Extrinsics(1.65))
     (own,) = messages["uncertain_detections"].detections
     for topic in ("detections", "detections_3d"):
         pose = messages[topic].detections[0].results[0].pose

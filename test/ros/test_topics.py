@@ -16,7 +16,8 @@ from udet_ros.messages.common import camera_message, read_stamp, read_transforms
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import typestore
 from udet_ros.ros.types import latched
-from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Camera, Transform
+from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Transform
 
 
 def info(camera):
@@ -66,7 +67,7 @@ def test_a_frame_gives_the_librarys_result_under_its_own_header(rig, street, det
 
 def test_metric_output_comes_with_a_usable_camera_info_and_says_why_not(rig, street):
     optics = rig.publisher("camera_info", "sensor_msgs/CameraInfo", latched())
-    optics.publish(info(Camera((0, 0), (0,) * 12)))  # Once, before the node starts.
+    optics.publish(info(CameraInfo((0, 0), (0,) * 12)))  # Once, before the node starts.
     rig.start_node(**QUICK)
     camera, _, _ = rig.publisher(), rig.listen(OWN), rig.listen("risk_grid")
 

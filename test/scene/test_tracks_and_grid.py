@@ -3,8 +3,8 @@ import pytest
 from support import SEEDS, detections_of, pinhole, result_of
 
 from udet_ros.pipeline import Pipeline
-from udet_ros.scene.positions import Positions
-from udet_ros.scene.risk import CELL_M, ORIGIN_M, SHAPE, Footprints, risk_grid
+from udet_ros.scene.grid import CELL_M, ORIGIN_M, SHAPE, Footprints, risk_grid
+from udet_ros.scene.localization import Positions
 from udet_ros.scene.tracking import Tracker
 from udet_ros.settings import CameraSettings
 from udet_ros.structures.camera import Frame
@@ -63,7 +63,7 @@ def test_velocity_converges_inside_its_covariance(seed):
         centre = np.array([2, 1, 40]) + truth * tenth / 10 + random.normal(0, 0.3, (1, 3))
         placed = Positions(np.array([True]), centre, np.eye(3)[None] * 0.09, np.ones((1, 3)))
         tracks = tracker(detections_of([100, 100, 160, 150]), placed, tenth * TENTH)
-        assert tracks.moving[0] == (tenth > 0)
+        assert tracks.velocity_valid[0] == (tenth > 0)
     error = tracks.velocities[0] - truth
     assert np.linalg.norm(error) < 3
     assert error @ np.linalg.solve(tracks.covariances[0], error) < 11
@@ -90,7 +90,7 @@ def test_the_grid_matches_sampling(seed):
 def scene_of(detector, state="ok", **settings):
     pipeline = Pipeline(detector, CameraSettings(camera_height=1.65, **settings))
     boxes = [[300, 185, 400, 245], [500, 330, 700, 375]]
-    return pipeline.interpret(
+    return pipeline.build_scene(
         Frame(BLANK, camera=pinhole()), result_of(detections_of(boxes), state=state)
     )
 

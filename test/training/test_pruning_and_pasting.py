@@ -6,10 +6,10 @@ from support import SEEDS
 from udet_ros import UdetError
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.io.images import write_image
-from udet_ros.io.kitti_labels import Annotations
 from udet_ros.models.ssd.architecture import Architecture
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
+from udet_ros.structures.annotations import Annotations
 from udet_ros.training import mosaics, tiles
 from udet_ros.training.pruning import _eliminate, prune
 from udet_ros.training.recipe import Recipe

@@ -15,12 +15,12 @@ from udet_ros.evaluation.inference import Progress, observe_all
 from udet_ros.evaluation.positions import locate_hits
 from udet_ros.evaluation.result import Run
 from udet_ros.io.images import read_image
-from udet_ros.io.kitti_labels import Annotations
 from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
 from udet_ros.models.ssd.quantization import measure_inputs
 from udet_ros.settings import Settings
+from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.calibration import RangeCalibration
 from udet_ros.utils.errors import UdetError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from udet_ros.evaluation.positions import Ranged
-from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
 from udet_ros.structures.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
 

@@ -11,8 +11,8 @@ from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import refuse_existing
 
 if TYPE_CHECKING:
-    from udet_ros.io.kitti_labels import Annotations
     from udet_ros.models.ssd.file import Model
+    from udet_ros.structures.annotations import Annotations
 
 _log = logging.getLogger(__name__)
 
@@ -36,14 +36,14 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Fit scores, covariances and scene trust to labelled frames, as a new model file."""
-    from udet_ros.io.kitti_labels import label_files, read_objects
+    from udet_ros.io.kitti import label_files, read_annotations
     from udet_ros.models.ssd.file import Model
 
     if options.out.is_dir():
         raise UdetError(f"{options.out} is a folder; --out names the new file")
     refuse_existing(options.out)
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
-    sizes = [read_objects(path) for path in label_files(options.sizes)] if options.sizes else []
+    sizes = [read_annotations(path) for path in label_files(options.sizes)] if options.sizes else []
     model = Model.load(options.model)
     calibrated(model, options.data, options.split, settings, sizes).save(options.out)
     _log.info("wrote %s", options.out)

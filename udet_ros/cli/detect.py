@@ -55,8 +55,8 @@ def run(options: shared.Options) -> None:
     ):
         for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):
             scene = pipeline(frame)
-            if frame.camera and scene.unlocated:
-                source.losses.add(f"no positions in metres: {scene.unlocated}")
+            if frame.camera and scene.localization_error:
+                source.losses.add(f"no positions in metres: {scene.localization_error}")
             write(scene)
             frames, found = frames + 1, found + len(scene.result.detections)
         if not frames:

@@ -67,7 +67,7 @@ def run(options: shared.Options) -> None:
 def _score_files(labels: Path, results: Path) -> dict[str, Any]:
     """Score the frames that have a result file, as the official evaluator does."""
     from udet_ros.evaluation.average_precision import ap_table
-    from udet_ros.io.kitti_labels import label_files, read_objects
+    from udet_ros.io.kitti import label_files, read_annotations
 
     files, known = label_files(results), {path.name for path in label_files(labels)}
     if strays := [path for path in files if path.name not in known]:
@@ -76,7 +76,9 @@ def _score_files(labels: Path, results: Path) -> dict[str, Any]:
         _log.warning(
             "scoring only the %d of %d frames that have a result file", len(files), len(known)
         )
-    return ap_table([(read_objects(labels / p.name), read_objects(p, scored=True)) for p in files])
+    return ap_table(
+        [(read_annotations(labels / p.name), read_annotations(p, scored=True)) for p in files]
+    )
 
 
 def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, NonNegativeFloat
 
 from udet_ros.datasets.frames import LabelledFrame, Split
-from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.annotations import Annotations
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import read_text
 from udet_ros.utils.schema import Schema

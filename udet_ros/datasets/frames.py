@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from udet_ros.io.kitti_labels import Annotations
-from udet_ros.structures.camera import Camera, Mount
+from udet_ros.structures.annotations import Annotations
+from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.errors import UdetError
 
 
@@ -23,8 +24,8 @@ class LabelledFrame:
     objects: Annotations
     recording: str = ""
     """The drive or video that the frame is from. Empty if that is unknown."""
-    camera: Camera | None = None
-    mount: Mount | None = None
+    camera: CameraInfo | None = None
+    extrinsics: Extrinsics | None = None
 
     @cached_property
     def drive(self) -> str:

@@ -6,11 +6,9 @@ from pathlib import Path
 
 from udet_ros.datasets.frames import LabelledFrame, NoSuchSplitError, Split
 from udet_ros.io.images import list_images
-from udet_ros.io.kitti_calibration import CalibrationFile
-from udet_ros.io.kitti_labels import read_objects
-from udet_ros.io.kitti_raw import CAMERA_HEIGHT_M
+from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, read_annotations
 from udet_ros.models.ssd.architecture import KITTI_CLASSES
-from udet_ros.structures.camera import Mount
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import numbered_lines, read_text
 
@@ -39,11 +37,11 @@ def read_kitti(root: Path, split: str) -> Split:
         frames[name] = LabelledFrame(
             name,
             images[name],
-            read_objects(labels / f"{name}.txt"),
+            read_annotations(labels / f"{name}.txt"),
             drives.get(name, ""),
             CalibrationFile(optics).camera() if optics.exists() else None,
             # Only KITTI's own drives were seen from KITTI's car.
-            Mount(CAMERA_HEIGHT_M) if drives.get(name, "").startswith("2011_") else None,
+            Extrinsics(CAMERA_HEIGHT_M) if drives.get(name, "").startswith("2011_") else None,
         )
     return Split(list(frames.values()), KITTI_CLASSES)
 

@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from udet_ros.datasets.frames import LabelledFrame, NoSuchSplitError, Split
 from udet_ros.io.images import is_image, natural_order, read_image, write_image
-from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.detections import Detections
 from udet_ros.utils.arrays import Image
 from udet_ros.utils.errors import UdetError

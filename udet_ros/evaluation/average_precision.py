@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.io.kitti_labels import Annotations
+from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.utils.arrays import Bools, Floats
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.io.kitti_labels import UNSCORED, Annotations
+from udet_ros.structures.annotations import UNSCORED, Annotations
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.structures.detections import Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints

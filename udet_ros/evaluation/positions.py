@@ -9,7 +9,7 @@ from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector
 from udet_ros.evaluation.average_precision import DIFFICULTIES
 from udet_ros.evaluation.matching import BOX_SCORE, UNMATCHED, match
-from udet_ros.io.kitti_calibration import camera_offset
+from udet_ros.io.kitti import camera_offset
 from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
@@ -41,9 +41,11 @@ def locate_hits(
     for frame, evidence in zip(frames, seen, strict=True):
         if frame.camera is None:
             continue
-        view = Frame(_NO_PIXELS, camera=frame.camera, mount=frame.mount if grounded else None)
+        view = Frame(
+            _NO_PIXELS, camera=frame.camera, extrinsics=frame.extrinsics if grounded else None
+        )
         scene, labels = (
-            pipeline.interpret(view, pipeline.detector.postprocess(evidence)),
+            pipeline.build_scene(view, pipeline.detector.postprocess(evidence)),
             frame.objects,
         )
         matched = match(scene.result.detections, scene.result.classes, labels).labels

@@ -8,7 +8,8 @@ from udet_ros.io.kitti_raw import CAMERA_NAMES, ON_THE_GROUND
 from udet_ros.io.source import ReadErrors, Source
 from udet_ros.messages.common import info_topic, read_camera, read_stamp, read_transforms
 from udet_ros.messages.images import IMAGE_TYPES, decode_message, is_depth
-from udet_ros.structures.camera import FOOTPRINT_FRAME, Frame, Mount, Transform, chain
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import FOOTPRINT_FRAME, Extrinsics, Transform, chain
 from udet_ros.utils.errors import UdetError
 
 
@@ -31,7 +32,7 @@ def open_bag(path: Path, topic: str | None) -> Source:
     def frames() -> Iterator[Frame]:
         # A CameraInfo is often recorded just after its image.
         camera = next((read_camera(message) for _, message in bag.messages(info)), None)
-        mounts: dict[str, Mount | None] = {}
+        mounts: dict[str, Extrinsics | None] = {}
         number = -1
         for record, message in bag.messages([chosen, *info]):
             if record.topic != chosen:
@@ -40,7 +41,7 @@ def open_bag(path: Path, topic: str | None) -> Source:
             number += 1
             frame_id = message.header.frame_id
             if frame_id not in mounts:
-                mounts[frame_id] = Mount.find(links.values(), frame_id)
+                mounts[frame_id] = Extrinsics.find(links.values(), frame_id)
             stamp = read_stamp(message.header) or record.time
             try:
                 image = decode_message(message)

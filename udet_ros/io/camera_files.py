@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import ConfigDict, NonNegativeInt
 
-from udet_ros.io.kitti_calibration import CalibrationFile
-from udet_ros.structures.camera import Camera
+from udet_ros.io.kitti import CalibrationFile
+from udet_ros.structures.camera import CameraInfo
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import read_yaml
 from udet_ros.utils.schema import Schema
@@ -27,7 +27,7 @@ class _RosCalibration(Schema):
     projection_matrix: _Matrix = _Matrix(data=(0,) * 12)
 
 
-def camera_lookup(path: Path) -> Callable[[str], Camera]:
+def camera_lookup(path: Path) -> Callable[[str], CameraInfo]:
     """Return each frame's camera by the frame's name.
 
     `path` is a file, a KITTI date folder, or a folder with a `NAME.txt` for each frame.
@@ -40,7 +40,7 @@ def camera_lookup(path: Path) -> Callable[[str], Camera]:
     return lambda _name: camera
 
 
-def _read(path: Path) -> Camera:
+def _read(path: Path) -> CameraInfo:
     if not path.is_file():
         raise UdetError(f"there is no camera calibration at {path}")
     if path.suffix.lower() not in (".yaml", ".yml"):
@@ -48,7 +48,7 @@ def _read(path: Path) -> Camera:
     file = _RosCalibration.checked(read_yaml(path), path)
     if (len(file.camera_matrix.data), len(file.projection_matrix.data)) != (9, 12):
         raise UdetError(f"{path}: camera_matrix needs 9 numbers and projection_matrix 12")
-    return Camera(
+    return CameraInfo(
         (file.image_width, file.image_height),
         file.projection_matrix.data,
         file.camera_matrix.data,

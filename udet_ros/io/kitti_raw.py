@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from udet_ros.io.images import list_images
-from udet_ros.io.kitti_calibration import CalibrationFile, camera_offset
+from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, camera_offset
 from udet_ros.io.source import ReadErrors, Source, image_frames
-from udet_ros.structures.camera import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Frame, Mount, Transform
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Extrinsics, Transform
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import numbered_lines
 
 _log = logging.getLogger(__name__)
 
-CAMERA_HEIGHT_M = 1.65
 CAMERA_NAMES = ("camera_gray_left", "camera_gray_right", "camera_color_left", "camera_color_right")
 """By KITTI's camera number. They name frames and topics, as in kitti2bag."""
 
@@ -58,11 +58,11 @@ class Drive:
                 raise UdetError(f"{folder / 'timestamps.txt'} has no line for {image.name}")
         stamps, losses = [times[int(name)] for name in images], ReadErrors()
         camera = self._calibration.camera(number) if self._calibration else None
-        mount = Mount.find(self.transforms, frame_id)
+        extrinsics = Extrinsics.find(self.transforms, frame_id)
 
         def frames() -> Iterator[Frame]:
             for frame in image_frames(images.values(), stamps, losses):
-                yield replace(frame, frame_id=frame_id, camera=camera, mount=mount)
+                yield replace(frame, frame_id=frame_id, camera=camera, extrinsics=extrinsics)
 
         return Source(frames, len(images), losses, self.transforms)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from udet_ros.io.images import write_image
-from udet_ros.io.kitti_labels import result_line
+from udet_ros.io.kitti import result_line
 from udet_ros.io.source import Source
 from udet_ros.io.video import VideoWriter
 from udet_ros.pipeline import Scene
@@ -36,7 +36,7 @@ def scene_record(scene: Scene) -> dict[str, Any]:
         if positions.valid[i]:
             record["position"] = positions.centres[i].tolist()
             record["position_covariance"] = positions.covariances[i].ravel().tolist()
-        if tracks.moving[i]:
+        if tracks.velocity_valid[i]:
             record["velocity"] = tracks.velocities[i].tolist()
             record["velocity_covariance"] = tracks.covariances[i].ravel().tolist()
         records.append(record)

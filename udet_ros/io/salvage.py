@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import lz4.frame
-from mcap.records import CameraStream, Message, Schema
+from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 
 from udet_ros.messages.types import full_name
@@ -45,7 +45,7 @@ def _mcap(path: Path) -> Iterator[Record]:
         for record in StreamReader(file).records:
             if isinstance(record, Schema):
                 schemas[record.id] = record.name
-            elif isinstance(record, CameraStream):
+            elif isinstance(record, Channel):
                 channels[record.id] = record.topic, schemas[record.schema_id]
             elif isinstance(record, Message):
                 yield Record(*channels[record.channel_id], record.log_time, record.data)

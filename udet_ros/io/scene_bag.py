@@ -8,7 +8,7 @@ from udet_ros.messages.detections import label_info
 from udet_ros.messages.outputs import OUTPUTS, ground_link
 from udet_ros.messages.stored import StoredTypes
 from udet_ros.pipeline import Scene
-from udet_ros.structures.camera import Transform
+from udet_ros.structures.transforms import Transform
 
 
 class SceneRecorder:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from udet_ros.io.images import read_image
-from udet_ros.structures.camera import Frame, Transform
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import Transform
 from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)

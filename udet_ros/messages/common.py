@@ -8,7 +8,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from udet_ros.messages.types import Types
-from udet_ros.structures.camera import Camera, Transform
+from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.transforms import Transform
 from udet_ros.utils.arrays import Floats, Image
 
 _NANOSECONDS = 10**9
@@ -61,7 +62,7 @@ def info_topic(image_topic: str) -> str:
     return f"{namespace}{slash}camera_info"
 
 
-def camera_message(types: Types, header: Any, camera: Camera) -> Any:
+def camera_message(types: Types, header: Any, camera: CameraInfo) -> Any:
     """Build a CameraInfo."""
     left, top, width, height = camera.region
     if camera.rectified and any(camera.projection):  # The message has no field that says so.
@@ -84,14 +85,14 @@ def camera_message(types: Types, header: Any, camera: Camera) -> Any:
     )
 
 
-def read_camera(message: Any) -> Camera:
+def read_camera(message: Any) -> CameraInfo:
     """Read a CameraInfo of ROS 2, or of ROS 1, whose matrices have capital names."""
     projection, matrix, distortion = (
         tuple(map(float, getattr(message, name)))
         for name in ("pkd" if hasattr(message, "p") else "PKD")
     )
     roi = message.roi
-    return Camera(
+    return CameraInfo(
         size=(message.width, message.height),
         projection=projection,
         matrix=matrix,

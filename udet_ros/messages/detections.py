@@ -35,7 +35,7 @@ def uncertain_detections(types: Types, header: Any, scene: Scene) -> Any:
             position=xyz(types, "Point", positions.centres[i]),
             position_covariance=positions.covariances[i].ravel(),
             size=xyz(types, "Vector3", positions.sizes[i]),
-            velocity_valid=bool(tracks.moving[i]),
+            velocity_valid=bool(tracks.velocity_valid[i]),
             velocity=xyz(types, "Vector3", tracks.velocities[i]),
             velocity_covariance=tracks.covariances[i].ravel(),
         )
@@ -77,7 +77,7 @@ def detections_2d(types: Types, header: Any, scene: Scene) -> Any | None:
 
 def detections_3d(types: Types, header: Any, scene: Scene) -> Any | None:
     """Build a Detection3DArray. None for a frame that is blind or has no calibration."""
-    if scene.result.state == "blind" or scene.unlocated:
+    if scene.result.state == "blind" or scene.localization_error:
         return None
     detections = []
     for fields, size in zip(
@@ -100,8 +100,12 @@ def label_info(types: Types, classes: Sequence[str], min_score: float) -> Any:
 
 def _shared_fields(types: Types, header: Any, scene: Scene) -> list[dict[str, Any]]:
     """Return what Detection2D and Detection3D have in common. Orientation is unknown."""
-    positions, mount = scene.positions, scene.frame.mount
-    upright = quaternion(types, mount.levelling.T) if mount else types("geometry_msgs/Quaternion")
+    positions, extrinsics = scene.positions, scene.frame.extrinsics
+    upright = (
+        quaternion(types, extrinsics.levelling.T)
+        if extrinsics
+        else types("geometry_msgs/Quaternion")
+    )
     covariances = np.tile(np.eye(6) * UNKNOWN_VARIANCE, (len(positions.valid), 1, 1))
     covariances[:, :3, :3] = positions.covariances
     shared = []

@@ -8,7 +8,7 @@ import numpy as np
 from udet_ros.messages.common import quaternion, xyz
 from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
-from udet_ros.structures.camera import Mount
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats
 from udet_ros.visualization.style import class_colour, ellipses
 
@@ -27,7 +27,7 @@ def no_markers(types: Types, header: Any) -> Any:
 def markers(types: Types, header: Any, scene: Scene) -> Any:
     """Build a MarkerArray. It clears and redraws in one message, so nothing blinks or piles up."""
     array, footprints = no_markers(types, header), scene.footprints
-    axes = (scene.frame.mount or Mount(0)).ground_pose[:3, :3]
+    axes = (scene.frame.extrinsics or Extrinsics(0)).ground_pose[:3, :3]
     level, up = quaternion(types, axes), axes[:, 2]
 
     def add(i: int, kind: int, name: str, place: Floats, scale: Any, **fields: Any) -> None:

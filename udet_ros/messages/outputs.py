@@ -8,8 +8,9 @@ from udet_ros.messages.detections import detections_2d, detections_3d, uncertain
 from udet_ros.messages.markers import markers
 from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
-from udet_ros.scene.risk import CELL_M, ORIGIN_M, Grid
-from udet_ros.structures.camera import Frame, Transform
+from udet_ros.scene.grid import CELL_M, ORIGIN_M, Grid
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import Transform
 from udet_ros.visualization.overlay import draw_overlay
 
 
@@ -23,10 +24,10 @@ class Output(NamedTuple):
 
 def ground_link(frame: Frame) -> Transform | None:
     """Return the link to the grid's frame, which hangs below the camera's own in the tree."""
-    if frame.mount is None or not frame.frame_id:
+    if frame.extrinsics is None or not frame.frame_id:
         return None
     optical = frame.frame_id.lstrip("/")
-    return Transform(optical, f"{optical}_ground", frame.mount.ground_pose)
+    return Transform(optical, f"{optical}_ground", frame.extrinsics.ground_pose)
 
 
 def grid_message(types: Types, stamp: int, link: Transform, grid: Grid) -> Any:

@@ -17,7 +17,7 @@ from udet_ros.ros.outlet import Publishers
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.ros.subscription import MatchingSubscription
 from udet_ros.ros.worker import Job
-from udet_ros.structures.camera import Camera, Frame
+from udet_ros.structures.camera import CameraInfo, Frame
 from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class CameraStream:
         self._lock = threading.Lock()
         self._waiting: tuple[Any, float] | None = None
         self._previous: Any = None
-        self._camera: Camera | None = None
+        self._camera: CameraInfo | None = None
         self._logged: dict[str, float] = {}
         self.subscriptions = (
             MatchingSubscription(node, kind, image, self._take_image),
@@ -77,7 +77,7 @@ class CameraStream:
                 read_stamp(header),
                 header.frame_id,
                 camera=self._camera,
-                mount=self._mounts.of(header.frame_id),
+                extrinsics=self._mounts.of(header.frame_id),
             )
             scene = self.pipeline(frame)
             self.outlet.publish(header, scene)
@@ -88,8 +88,10 @@ class CameraStream:
         unmounted = "absent: set camera_height, or link the image's frame_id to base_footprint"
         self.notes = {
             "trust": "unknown" if trust is None else f"{trust:.2f}",
-            "positions": f"absent: {scene.unlocated} ({info})" if scene.unlocated else "ok",
-            "risk_grid": "ok" if scene.frame.mount and header.frame_id else unmounted,
+            "positions": f"absent: {scene.localization_error} ({info})"
+            if scene.localization_error
+            else "ok",
+            "risk_grid": "ok" if scene.frame.extrinsics and header.frame_id else unmounted,
         }
         self.health.processed(time.monotonic(), arrival, scene.result.state)
 

@@ -8,7 +8,7 @@ from rclpy.node import Node
 
 from udet_ros.messages.common import read_transforms, transforms_message
 from udet_ros.ros.types import RosTypes, latched, message_class
-from udet_ros.structures.camera import Mount, Transform
+from udet_ros.structures.transforms import Extrinsics, Transform
 
 _MAX_LINKS = 64
 """Of our own. A camera that keeps changing its frame_id must not grow the message for ever."""
@@ -19,21 +19,21 @@ class Mounts:
 
     def __init__(self, node: Node) -> None:
         self._node, kind = node, message_class("tf2_msgs/TFMessage")
-        self._known: tuple[dict[str, Transform], dict[str, Mount | None]] = {}, {}
+        self._known: tuple[dict[str, Transform], dict[str, Extrinsics | None]] = {}, {}
         self._lock = threading.Lock()
         self._announced: dict[str, Transform] = {}
         self._publisher = node.create_publisher(kind, "/tf_static", latched())
         self._subscription = node.create_subscription(kind, "/tf_static", self._take, latched(100))
 
-    def of(self, frame_id: str) -> Mount | None:
+    def of(self, frame_id: str) -> Extrinsics | None:
         """Return the mounting of an optical frame, if the static transforms give it."""
         links, mounts = self._known
         if frame_id in mounts:
             return mounts[frame_id]
-        mount = Mount.find(links.values(), frame_id)
+        extrinsics = Extrinsics.find(links.values(), frame_id)
         if len(mounts) < _MAX_LINKS:
-            mounts[frame_id] = mount
-        return mount
+            mounts[frame_id] = extrinsics
+        return extrinsics
 
     def announce(self, link: Transform, stamp: int) -> None:
         """Publish a link if it is new or has moved."""

@@ -13,8 +13,8 @@ from udet_ros.messages.outputs import OUTPUTS, grid_message, ground_link
 from udet_ros.pipeline import Scene
 from udet_ros.ros.mounts import Mounts
 from udet_ros.ros.types import RosTypes, latched, message_class
-from udet_ros.scene.risk import unknown_grid
-from udet_ros.structures.camera import Transform
+from udet_ros.scene.grid import unknown_grid
+from udet_ros.structures.transforms import Transform
 
 _DEPTH = 5
 """Reliable, keep last: a slow subscriber loses old messages and never blocks the node."""

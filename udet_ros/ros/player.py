@@ -21,7 +21,8 @@ from udet_ros.messages.common import (
 )
 from udet_ros.ros.process import logging_to, ros_context
 from udet_ros.ros.types import RosTypes, latched, message_class
-from udet_ros.structures.camera import LEVEL_TO_OPTICAL, Frame, Transform, chain
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Transform, chain
 
 _log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from udet_ros.scene.kalman import Filters
-from udet_ros.scene.positions import Positions
+from udet_ros.scene.localization import Positions
 from udet_ros.structures.boxes import edge_scales, ious
 from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints
@@ -46,7 +46,7 @@ class Tracks:
 
     ids: Ints
     """N, from 1. Zero until the track is confirmed, and if frames are not tracked."""
-    moving: Bools
+    velocity_valid: Bools
     """N: whether the velocity is known, which takes an id and two positions."""
     velocities: Floats
     """N x 3, relative to the camera in its optical frame, in metres a second."""

@@ -3,26 +3,17 @@
 The optical frame has x right, y down and z forward. Lengths are in metres.
 """
 
-import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
 
-LEVEL_TO_OPTICAL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
-"""Takes x forward, y left and z up (REP 103) to the optical frame of a level camera."""
-
-FOOTPRINT_FRAME = "base_footprint"
-"""By convention, the frame on the ground below a vehicle."""
-
-_MAX_TILT = math.radians(60)
 _CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-4)
 
 
@@ -56,7 +47,7 @@ _undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 @dataclass(frozen=True)
-class Camera:
+class CameraInfo:
     """A calibration, with the fields of a CameraInfo. Matrices are row-major."""
 
     size: tuple[int, int]
@@ -73,11 +64,11 @@ class Camera:
     rectified: bool | None = None
     """Whether its images are. None if only the calibration itself can tell."""
 
-    def on_topic(self, topic: str) -> "Camera":
+    def on_topic(self, topic: str) -> "CameraInfo":
         """Note what image_proc's names, such as `image_rect_color`, say of the images."""
         return replace(self, rectified=True) if re.search(r"(?<![a-z])rect", topic) else self
 
-    def lens(self, size: tuple[int, int], rectified: bool | None = None) -> CameraModel:
+    def model(self, size: tuple[int, int], rectified: bool | None = None) -> CameraModel:
         """Return the projection of an image of this width and height, or raise with the reason.
 
         `rectified` overrides the field. If both are None, the image is raw unless the raw model
@@ -133,68 +124,6 @@ def _fills(raw: CameraModel, ideal: Floats, size: tuple[int, int]) -> bool:
     return bool(max(reached[0, 0], reached[1, 1], 1 - reached[2, 0], 1 - reached[3, 1]) < 0.15)
 
 
-class Transform(NamedTuple):
-    """A fixed link between two frames."""
-
-    parent: str
-    child: str
-    pose: Floats
-    """4 x 4: takes a point in the child frame to the parent frame."""
-
-
-def chain(transforms: Iterable[Transform], frame: str) -> dict[str, Floats]:
-    """Return the 4 x 4 pose of `frame` in itself and in each ancestor, the root last."""
-    links = {link.child: link for link in transforms}
-    poses: dict[str, Floats] = {frame: np.eye(4)}
-    while (link := links.pop(frame, None)) is not None:
-        poses[link.parent], frame = link.pose @ poses[frame], link.parent
-    return poses
-
-
-@dataclass(frozen=True)
-class Mount:
-    """Where the ground is, as the camera sees it."""
-
-    height: float
-    down: tuple[float, float, float] = (0, 1, 0)
-    """The direction of gravity in the optical frame, as a unit vector."""
-
-    @classmethod
-    def pitched(cls, height: float, pitch: float) -> "Mount":
-        """Describe a camera that looks `pitch` radians below the horizon."""
-        return cls(height, (0, math.cos(pitch), math.sin(pitch)))
-
-    @classmethod
-    def find(cls, transforms: Iterable[Transform], frame: str) -> "Mount | None":
-        """Read the mounting of an optical frame from its links to `FOOTPRINT_FRAME`, if any."""
-        links = list(transforms)
-        camera, ground = chain(links, frame.lstrip("/")), chain(links, FOOTPRINT_FRAME)
-        shared = next((name for name in camera if name in ground), None)
-        if shared is None:
-            return None
-        pose = np.linalg.solve(ground[shared], camera[shared])
-        x, y, z = (-pose[2, :3]).tolist()
-        # A frame that is not optical, such as `camera_link`, would look rolled or pitched over.
-        upright = y > math.cos(_MAX_TILT) and pose[2, 3] > 0
-        return cls(float(pose[2, 3]), (x, y, z)) if upright else None
-
-    @cached_property
-    def levelling(self) -> Floats:
-        """3 x 3: takes the optical frame to that of a level camera with the same heading."""
-        down = np.array(self.down)
-        forward = np.array([0.0, 0, 1]) - down[2] * down
-        forward /= np.linalg.norm(forward)
-        return np.array([np.cross(down, forward), down, forward])
-
-    @cached_property
-    def ground_pose(self) -> Floats:
-        """4 x 4: takes the ground frame (below the camera, x forward, z up) to the optical one."""
-        pose = np.eye(4)
-        pose[:3, :3] = self.levelling.T @ LEVEL_TO_OPTICAL
-        pose[:3, 3] = np.multiply(self.down, self.height)
-        return pose
-
-
 @dataclass(frozen=True)
 class Frame:
     """One image, and what is known about its camera."""
@@ -205,5 +134,5 @@ class Frame:
     """When it was taken, in nanoseconds."""
     frame_id: str = "camera"
     name: str = ""
-    camera: Camera | None = None
-    mount: Mount | None = None
+    camera: CameraInfo | None = None
+    extrinsics: Extrinsics | None = None

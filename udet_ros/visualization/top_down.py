@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from udet_ros.pipeline import Scene
-from udet_ros.scene.risk import CELL_M, ORIGIN_M, SHAPE, Footprints, Grid
-from udet_ros.structures.camera import Mount
+from udet_ros.scene.grid import CELL_M, ORIGIN_M, SHAPE, Footprints, Grid
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.visualization.overlay import draw_overlay
 from udet_ros.visualization.style import WHITE, class_colour, ellipses, write
@@ -57,9 +57,12 @@ def draw_top_down(
 def draw_scene(scene: Scene) -> Image:
     """Draw the overlay and, if objects can be located, the view from above beside it."""
     overlay = draw_overlay(scene.frame.image, scene.result)
-    if scene.unlocated:
+    if scene.localization_error:
         return overlay
-    rows, axes = scene.footprints.indices, (scene.frame.mount or Mount(0)).ground_pose[:3, :2]
+    rows, axes = (
+        scene.footprints.indices,
+        (scene.frame.extrinsics or Extrinsics(0)).ground_pose[:3, :2],
+    )
     class_ids = scene.result.detections.class_ids[rows].tolist()
     velocities = scene.tracks.velocities[rows] @ axes
     above = draw_top_down(scene.grid, scene.footprints, velocities, class_ids, len(overlay))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from udet_ros.scene.positions import Positions
-from udet_ros.structures.camera import Mount
+from udet_ros.scene.localization import Positions
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Ints
 
 CELL_M = 0.5
@@ -38,9 +38,9 @@ class Footprints(NamedTuple):
     """N x 2."""
 
     @classmethod
-    def of(cls, positions: Positions, mount: Mount) -> "Footprints":
+    def of(cls, positions: Positions, extrinsics: Extrinsics) -> "Footprints":
         """Project the valid positions on to the ground."""
-        indices, axes = np.flatnonzero(positions.valid), mount.ground_pose[:3, :2]
+        indices, axes = np.flatnonzero(positions.valid), extrinsics.ground_pose[:3, :2]
         return cls(
             indices,
             positions.centres[indices] @ axes,

@@ -15,8 +15,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
-from udet_ros.structures.camera import CameraModel, Mount
+from udet_ros.structures.camera import CameraModel
 from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
+from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Bools, Floats
 
 _CUT_PX = 2.0
@@ -78,10 +79,14 @@ class Localizer:
         self._calibration = calibration
 
     def __call__(
-        self, detections: Detections, size: tuple[int, int], lens: CameraModel, mount: Mount | None
+        self,
+        detections: Detections,
+        size: tuple[int, int],
+        lens: CameraModel,
+        extrinsics: Extrinsics | None,
     ) -> Positions:
         """Locate the detections of an image of this width and height."""
-        levelling = mount.levelling if mount else np.eye(3)
+        levelling = extrinsics.levelling if extrinsics else np.eye(3)
         slopes, noise, valid = _edge_rays(detections, size, lens, levelling)
         half, spread = self._mixed_prior(detections)
         count, reach = len(detections), np.abs(slopes)
@@ -100,10 +105,10 @@ class Localizer:
         evidence, precision = np.zeros((count, 6, 1)), np.linalg.inv(spread)
         information[:, 3:, 3:] += precision
         evidence[:, 3:] = precision @ half[..., None]
-        if mount:
+        if extrinsics:
             weights = 1 / (_GROUND_NOISE_M**2 + (_GROUND_SLOPE * depths[:, None, None]) ** 2)
             information += weights * _CONTACT
-            evidence[:, 1::3] += weights * mount.height
+            evidence[:, 1::3] += weights * extrinsics.height
         covariances = np.linalg.inv(information)
         state = (covariances @ evidence)[..., 0]
 
