@@ -126,8 +126,8 @@ def on_openvino(name: str, image: Image, *, int8: bool = True) -> dict[str, Riva
     with torch.no_grad():
         network = NETWORKS[name](example).eval()
         network(example)
-        traced = torch.jit.trace(network, example, check_trace=False)
-    graphs = {"float": openvino.convert_model(traced, example_input=example, input=[canvas.shape])}
+        program = torch.export.export(network, (example,))
+    graphs = {"float": openvino.convert_model(program, input=[canvas.shape])}
     if int8:
         graphs["int8"] = nncf.quantize(
             graphs["float"],
