@@ -1,6 +1,5 @@
 """Labelled frames in COCO's JSON."""
 
-import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from pydantic import ConfigDict, NonNegativeFloat
 from udet_ros.datasets.frames import LabelledFrame, Split
 from udet_ros.structures.annotations import Annotations
 from udet_ros.utils.errors import UdetError
-from udet_ros.utils.files import read_text
+from udet_ros.utils.files import read_json
 from udet_ros.utils.schema import Schema
 
 
@@ -44,10 +43,7 @@ class _File(_Entry):
 
 def read_coco(path: Path) -> Split:
     """Read one annotation file. Crowds become DontCare regions."""
-    try:
-        contents = _File.checked(json.loads(read_text(path)), path)
-    except json.JSONDecodeError as error:
-        raise UdetError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    contents = _File.checked(read_json(path), path)
     names = {category.id: category.name for category in contents.categories}
     known, by_image = {picture.id for picture in contents.images}, defaultdict(list)
     for number, entry in enumerate(contents.annotations):

@@ -1,18 +1,45 @@
 """Labelled frames, whatever format they came in."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.camera import CameraInfo
 from udet_ros.structures.transforms import Extrinsics
+from udet_ros.utils.arrays import Bools
 from udet_ros.utils.errors import UdetError
 
 
 class NoSuchSplitError(UdetError):
     """The data set does not define the split that was asked for."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSet:
+    """The data set that a frame is from, and what its labels say of a model's classes."""
+
+    name: str = ""
+    weight: float = 1
+    """Relative to the other sets of a mixture, whatever their sizes."""
+    meanings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each label name that the set uses, the classes that such an object may be, all in lower
+    case. Empty if the set labels every class by its own name."""
+
+    def accepts(self, label_names: Iterable[str], classes: Sequence[str]) -> Bools:
+        """Return L x C marks of the classes that each label may rightly be detected as."""
+        lowered = [name.lower() for name in classes]
+        meanings = [self.meanings.get(name.lower(), (name.lower(),)) for name in label_names]
+        marks = [[name in meaning for name in lowered] for meaning in meanings]
+        return np.array(marks, bool).reshape(len(meanings), len(classes))
+
+    def labels(self, classes: Sequence[str]) -> Bools:
+        """Mark the C classes that the set labels. Others may be in view without a label."""
+        return np.asarray(self.accepts(self.meanings or classes, classes).any(axis=0))
 
 
 @dataclass(frozen=True)
@@ -26,6 +53,7 @@ class LabelledFrame:
     """The drive or video that the frame is from. Empty if that is unknown."""
     camera: CameraInfo | None = None
     extrinsics: Extrinsics | None = None
+    dataset: LabelSet = LabelSet()
 
     @cached_property
     def drive(self) -> str:

@@ -1,29 +1,29 @@
 """Any labelled data set, by its path and the name of a split."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from udet_ros.datasets.bdd100k import BDD100K_IMAGES, read_bdd100k
 from udet_ros.datasets.coco import read_coco
-from udet_ros.datasets.frames import NoSuchSplitError, Split
+from udet_ros.datasets.frames import LabelSet, NoSuchSplitError, Split
 from udet_ros.datasets.kitti import find, read_kitti
+from udet_ros.datasets.mixture import read_mixture
 from udet_ros.datasets.yolo import read_yolo
 from udet_ros.utils.errors import UdetError
+from udet_ros.utils.files import read_yaml
 
 _YAML = (".yaml", ".yml")
 
 
 def read_split(path: Path, split: str) -> Split:
-    """Read a KITTI folder, a YOLO manifest or a COCO file, or a folder that holds one."""
-    if not path.exists():
-        raise UdetError(f"there is no data set at {path}")
-    if path.is_dir() and (find(path, "training/image_2") or find(path, "training/label_2")):
-        found = read_kitti(path, split)
-    else:
-        file = _label_file(path, split) if path.is_dir() else path
-        found = read_yolo(file, split) if file.suffix.lower() in _YAML else read_coco(file)
-    if not found.frames:
-        raise NoSuchSplitError(f"the split {split} of {path} has no frames")
-    return found
+    """Read a mixture of sets, or one set: KITTI, BDD100K, YOLO or COCO."""
+    if path.suffix.lower() in _YAML and path.is_file() and "sets" in read_yaml(path):
+        return read_mixture(path, split, _read_set)
+    found = _read_set(path, split)
+    own_names = {name.lower(): (name.lower(),) for name in found.classes}
+    dataset = LabelSet(path.resolve().name, meanings=own_names)
+    return Split([replace(frame, dataset=dataset) for frame in found.frames], found.classes)
 
 
 def refuse_overlap(split: Split, name: str, others: Iterable[str], use: str) -> None:
@@ -36,6 +36,21 @@ def refuse_overlap(split: Split, name: str, others: Iterable[str], use: str) -> 
         )
 
 
+def _read_set(path: Path, split: str) -> Split:
+    if not path.exists():
+        raise UdetError(f"there is no data set at {path}")
+    if path.is_dir() and (find(path, "training/image_2") or find(path, "training/label_2")):
+        found = read_kitti(path, split)
+    elif (path / BDD100K_IMAGES).is_dir():
+        found = read_bdd100k(path, split)
+    else:
+        file = _label_file(path, split) if path.is_dir() else path
+        found = read_yolo(file, split) if file.suffix.lower() in _YAML else read_coco(file)
+    if not found.frames:
+        raise NoSuchSplitError(f"the split {split} of {path} has no frames")
+    return found
+
+
 def _label_file(folder: Path, split: str) -> Path:
     files = [file for file in folder.iterdir() if file.suffix in _YAML] or [
         file
@@ -46,7 +61,8 @@ def _label_file(folder: Path, split: str) -> Path:
     ]
     if len(files) != 1:
         raise (UdetError if files else NoSuchSplitError)(
-            f"{folder} must hold KITTI's training/image_2, one YOLO .yaml, or one COCO .json with "
-            f"{split!r} in its name; found {', '.join(map(str, sorted(files))) or 'none'}"
+            f"{folder} must hold KITTI's training/image_2, BDD100K's {BDD100K_IMAGES}, one YOLO "
+            f".yaml, or one COCO .json with {split!r} in its name; "
+            f"found {', '.join(map(str, sorted(files))) or 'none'}"
         )
     return files[0]

@@ -1,5 +1,6 @@
 """Reading users' text files, and writing files that are whole or absent."""
 
+import json
 import math
 import shutil
 import tempfile
@@ -45,6 +46,14 @@ def read_numbers(place: str, fields: Iterable[str]) -> list[float]:
     if not all(map(math.isfinite, numbers)):
         raise UdetError(f"{place}: a value is not a finite number")
     return numbers
+
+
+def read_json(path: Path) -> Any:
+    """Read a JSON file."""
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UdetError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
