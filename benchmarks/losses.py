@@ -13,6 +13,7 @@ from udet_ros.evaluation.result import Run
 from udet_ros.io.images import read_image
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
+from udet_ros.structures.calibration import Calibration
 from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.loop import train
 from udet_ros.training.recipe import Recipe
@@ -48,11 +49,12 @@ def run(options: Namespace) -> None:
                 path
             )
         model = Model.load(path)
-        observer, method = Detector(model, Settings()).observer, model.methods[0]
-        seen = [observer(read_image(frame.image)) for frame in held.frames]
+        raw = Detector.of(model, Settings())
+        method = raw.methods[0]
+        seen = [raw.infer(read_image(frame.image)) for frame in held.frames]
         fitted = {method: fit_method(method, held.frames, seen, model.classes)}
         detector = Detector(
-            model.updated(calibrations=fitted), Settings(method=method, min_score=0)
+            raw.model, Calibration(methods=fitted), Settings(method=method, min_score=0)
         )
         scored = Run(held.frames, [detector.postprocess(evidence) for evidence in seen])
         aps = {key: levels["moderate"]["ap40"] for key, levels in scored.ap().items()}

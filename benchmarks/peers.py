@@ -18,7 +18,7 @@ def run(options: Namespace) -> None:
     field: dict[str, Callable[[Image], object]] = {}
     for model, precision in (("default", "auto"), ("default", "float32"), ("large", "auto")):
         detector = Detector.load(model, device="cpu", precision=precision)
-        field[f"udet_ros {model}, {detector.observer.engine}"] = detector
+        field[f"udet_ros {model}, {detector.model.backend}"] = detector
     for name in rivals.NETWORKS:
         field |= rivals.on_openvino(name, images[0])
     field["YOLO26n, predict at 384x1248"] = rivals.as_shipped(images[0], (384, 1248))

@@ -20,7 +20,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from udet_ros.models.letterbox import Letterbox
 from udet_ros.settings import Settings
-from udet_ros.uncertainty.redundancy import suppress
+from udet_ros.uncertainty.redundancy import nms
 from udet_ros.utils.arrays import Floats, Image
 
 _SETTINGS_FOLDER = tempfile.TemporaryDirectory()
@@ -105,7 +105,7 @@ class Rival:
         kept = np.argpartition(-scores, _CANDIDATES)[:_CANDIDATES]
         boxes, scores = boxes[kept], scores[kept]
         if self._suppresses:
-            boxes = boxes[suppress(boxes, scores)]
+            boxes = boxes[nms(boxes, scores)]
         return np.asarray(boxes * (self._scaling.zoom * 2))
 
 

@@ -7,10 +7,11 @@ from typing import Any
 from benchmarks.inputs import crowd
 from benchmarks.timing import kitti_frames, race
 from udet_ros import Detector
+from udet_ros.models.ssd.engine import InferenceEngine
 from udet_ros.models.ssd.file import Model
-from udet_ros.models.ssd.packing import Packing
 from udet_ros.pipeline import Pipeline
-from udet_ros.uncertainty.redundancy import suppress
+from udet_ros.settings import Settings
+from udet_ros.uncertainty.redundancy import foreground, nms
 from udet_ros.utils.arrays import Image
 
 _OBJECTS = 20
@@ -27,36 +28,30 @@ def without_variances(model: Model) -> Model:
         for name, value in model.weights.items()
     }
     architecture = dict(model.header.architecture) | {"variances": False}
-    return Model(model.updated(architecture=architecture, calibrations={}).header, weights)
+    return Model(model.updated(architecture=architecture, calibration={}).header, weights)
 
 
 def run(options: Namespace) -> None:
     """Time each stage on its own."""
-    frames, detector = kitti_frames(options.data), Detector.load(device="cpu")
+    frames, model, settings = kitti_frames(options.data), Model.load(), Settings(device="cpu")
     images = [frame.image for frame in frames]
-    scaling = detector.observer.scaling(images[0])
-    backend = detector.observer.backend(*scaling.input_size)
-    bare = without_variances(detector.model)
-    bare_backend = detector.observer.engine.compile(bare, *scaling.input_size)
-    packing = Packing(bare.header.architecture, *scaling.input_size)
+    detector = Detector.of(model, settings)
+    bare = InferenceEngine(without_variances(model), settings)
 
     def plain(image: Image) -> Any:
         """An ordinary SSD's frame: the network, a score cut and suppression."""
-        scaling.place(image, bare_backend.canvas)
-        boxes, probabilities, *_ = packing.unpack(bare_backend.run(), scaling.content_size)[0]
-        return boxes[suppress(boxes, probabilities.max(axis=1))]
+        output = bare(image)
+        boxes, probabilities, *_ = foreground(output.candidates, output.letterbox.content_size)
+        return boxes[nms(boxes, probabilities.max(axis=1))]
 
-    def dense(image: Image) -> Any:
-        scaling.place(image, backend.canvas)
-        return backend.run()
-
-    rivals: dict[str, Any] = {
+    stages: dict[str, Any] = {
         "whole frame": detector,
         "without uncertainty": plain,
-        "scale and dense module": dense,
+        "scale and inference module": detector.model,
+        "... and clustering": detector.infer,
     }
-    timings = race(rivals | {"... and clustering": detector.observer}, images, rounds=12)
-    seen = [detector.observer(image) for image in images]
+    timings = race(stages, images, rounds=12)
+    seen = [detector.infer(image) for image in images]
     timings |= race({"calibration, heatmap, trust": detector.postprocess}, seen, rounds=2)
 
     result = detector(crowd(options.data, 8, 3))

@@ -12,6 +12,7 @@ from udet_ros import Detector, UdetError
 from udet_ros.evaluation.corruptions import SEVERE
 from udet_ros.io.images import list_images, read_image
 from udet_ros.models.letterbox import Letterbox
+from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
 from udet_ros.structures.calibration import METHODS
 
@@ -72,7 +73,7 @@ def test_the_cuts_drop_only_what_they_name(detector, street):
 
 
 def test_a_model_without_variances_uses_redundancy(detector, street, tmp_path, caplog):
-    without_variances(detector.model).save(tmp_path / "plain.safetensors")
+    without_variances(Model.load()).save(tmp_path / "plain.safetensors")
     result = Detector.load(tmp_path / "plain.safetensors", backend="torch")(street)
     assert (result.method, result.calibrated) == ("redundancy", False)
     assert result.labels[0] in ("Car", "Van")

@@ -1,40 +1,67 @@
-"""The detector: a frame in, detections with covariance and a heatmap out."""
+"""The detector: a candidate source, clustering and a calibration."""
 
 import copy
 import logging
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from udet_ros.models.ssd.engine import Observer, RawOutput
+from udet_ros.models.letterbox import Letterbox
+from udet_ros.models.source import CandidateSource
+from udet_ros.models.ssd.engine import InferenceEngine
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import TUNABLE, Settings
-from udet_ros.structures.calibration import UNCALIBRATED, Method
+from udet_ros.structures.calibration import METHODS, UNCALIBRATED, Calibration, Method
 from udet_ros.structures.detections import Result
 from udet_ros.uncertainty.estimates import class_variances, estimate
-from udet_ros.uncertainty.heatmap import CELL, paint_few, smoothed
-from udet_ros.uncertainty.trust import OodDetector
-from udet_ros.utils.arrays import Image
+from udet_ros.uncertainty.heatmap import grid_shape, rasterise, smoothed
+from udet_ros.uncertainty.ood import OodDetector, local_contrast
+from udet_ros.uncertainty.redundancy import Clusters, cluster, foreground
+from udet_ros.utils.arrays import Floats, Image, check_image
 from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
 
-class Detector:
-    """Runs one model on images of any size. Threads may share it."""
+class RawOutput(NamedTuple):
+    """One frame before a method and its calibration are applied, in the network's input pixels."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self.model = model
-        self._tune(settings)
-        self.observer = Observer(model, settings)
-        self._judge = OodDetector(model.header.familiarity)
+    clusters: Clusters
+    maps: Mapping[str, Floats]
+    """As in `SourceOutput`. Empty if the source has none."""
+    scene_features: Floats | None
+    contrast: float
+    """In grey levels, from `ood.local_contrast`."""
+    letterbox: Letterbox
+
+
+class Detector:
+    """Finds objects, with their uncertainty, in images of any size. Threads may share it."""
+
+    def __init__(
+        self,
+        model: CandidateSource,
+        calibration: Calibration | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        """Join a source to its calibration. Of `settings`, only the method and cuts are read."""
+        self.model, self.calibration = model, calibration or Calibration()
+        self._ood = OodDetector(self.calibration.feature_statistics)
+        self._apply(settings or Settings())
 
     @classmethod
-    def load(cls, path: str | PathLike[str] | None = None, **settings: object) -> "Detector":
+    def of(cls, model: Model, settings: Settings) -> Self:
+        """Run one of our SSD models, with the calibration that it holds."""
+        return cls(InferenceEngine(model, settings), model.header.calibration, settings)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str] | None = None, **settings: object) -> Self:
         """Load a model file, "default" or "large". Keywords are the fields of `Settings`."""
         checked = Settings.checked(settings, "detector settings")
-        detector = cls(Model.load(Path(path).expanduser() if path else None), checked)
+        detector = cls.of(Model.load(Path(path).expanduser() if path else None), checked)
         if not detector.calibrated:
             _log.warning(
                 "%s is not calibrated, so its scores and covariances are only relative; "
@@ -43,57 +70,84 @@ class Detector:
             )
         return detector
 
-    def tuned(self, **changes: object) -> "Detector":
+    @property
+    def methods(self) -> tuple[Method, ...]:
+        """The uncertainty methods that the source allows. The last is the default."""
+        return METHODS if self.model.has_variances else ("redundancy",)
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """What the source was trained on and the calibration was fitted to."""
+        return {**self.model.provenance, **self.calibration.provenance}
+
+    def tuned(self, **changes: object) -> Self:
         """Return a detector with another method or other cuts, sharing the compiled network."""
         if fixed := set(changes) - set(TUNABLE):
             raise UdetError(f"only {', '.join(TUNABLE)} can change, not {', '.join(fixed)}")
         other = copy.copy(self)
-        other._tune(Settings.checked(dict(self.settings) | changes, "detector settings"))
+        other._apply(Settings.checked(dict(self.settings) | changes, "detector settings"))
         return other
 
     def __call__(self, image: Image) -> Result:
         """Detect objects in H x W x 3 uint8 BGR. The first image of each size compiles."""
-        return self.postprocess(self.observer(image))
+        return self.postprocess(self.infer(image))
 
     def warm_up(self, width: int, height: int) -> None:
         """Compile for images of this size, so that the first is as quick as the rest."""
         self(np.zeros((height, width, 3), np.uint8))
 
-    def postprocess(self, evidence: RawOutput) -> Result:
-        """Apply the method, its calibration and the cuts to what the network saw."""
-        clusters, grid, scaling = evidence.clusters, evidence.learned_grid, evidence.scaling
-        found = estimate(clusters, self.method, self._calibration, self.model.classes, scaling.zoom)
+    def infer(self, image: Image) -> RawOutput:
+        """Run the source and cluster its candidates: the work that all methods share."""
+        check_image(image)
+        output = self.model(image)
+        arrays = [*output.candidates, *output.maps.values(), output.scene_features]
+        if not all(np.isfinite(array).all() for array in arrays if array is not None):
+            raise UdetError("the network gave values that are not finite")
+        return RawOutput(
+            clusters=cluster(foreground(output.candidates, output.letterbox.content_size)),
+            maps=output.maps,
+            scene_features=output.scene_features,
+            contrast=local_contrast(output.resized_image),
+            letterbox=output.letterbox,
+        )
+
+    def postprocess(self, raw: RawOutput) -> Result:
+        """Apply the method, its calibration and the cuts."""
+        classes, letterbox = self.model.classes, raw.letterbox
+        found = estimate(raw.clusters, self.method, self._regressions, classes, letterbox.zoom)
         kept = np.flatnonzero(
             (found.scores >= self.min_score)
             & (found.own_class_variances <= self.settings.max_class_variance)
         )
-        if grid is None or self.method == "redundancy":
-            width, height = scaling.input_size
-            heat = class_variances(clusters, "redundancy").max(axis=1)
-            grid = paint_few(clusters.boxes, heat, height // CELL, width // CELL)
-        trust, state = self._judge(evidence.detail, evidence.scene)
+        trust, state = self._ood(raw.contrast, raw.scene_features)
         return Result(
             detections=found[kept[np.argsort(-found.scores[kept], kind="stable")]],
-            heatmap=smoothed(grid, scaling.content_size, scaling.image_size),
-            image_size=scaling.image_size,
-            classes=self.model.classes,
+            heatmap=smoothed(self._heatmap_grid(raw), letterbox.content_size, letterbox.image_size),
+            image_size=letterbox.image_size,
+            classes=classes,
             method=self.method,
             calibrated=self.calibrated,
             trust=trust,
             state=state,
         )
 
-    def _tune(self, settings: Settings) -> None:
-        methods, calibrations = self.model.methods, self.model.header.calibrations
+    def _heatmap_grid(self, raw: RawOutput) -> Floats:
+        """Return the source's grid over all its anchors, or else one over the clusters."""
+        if self.method != "redundancy" and "heatmap" in raw.maps:
+            return raw.maps["heatmap"]
+        variances = class_variances(raw.clusters, self.method).max(axis=1)
+        return rasterise(raw.clusters.boxes, variances, *grid_shape(raw.letterbox.input_size))
+
+    def _apply(self, settings: Settings) -> None:
         self.settings = settings
-        self.method: Method = methods[-1] if settings.method == "auto" else settings.method
-        if self.method not in methods:
+        self.method: Method = self.methods[-1] if settings.method == "auto" else settings.method
+        if self.method not in self.methods:
             raise UdetError(
                 f"the method {self.method} needs variance outputs, which this model lacks; "
                 "use redundancy"
             )
-        self.calibrated = self.method in calibrations
-        self._calibration = calibrations.get(self.method, UNCALIBRATED[self.method])
-        self.min_score = (
-            settings.min_score if settings.min_score >= 0 else self._calibration.min_score
-        )
+        self.calibrated = self.method in self.calibration.methods
+        self._regressions = self.calibration.methods.get(self.method, UNCALIBRATED[self.method])
+        self.min_score = settings.min_score
+        if self.min_score < 0:
+            self.min_score = self._regressions.min_score

@@ -51,8 +51,10 @@ class Pipeline:
     ) -> None:
         """Without `track`, frames are unrelated pictures, and get no ids or velocities."""
         self.detector, self.settings = detector, settings or CameraSettings()
-        header = detector.model.header
-        self._locate = Localizer(detector.model.classes, header.size_priors, header.ranges)
+        calibration = detector.calibration
+        self._locate = Localizer(
+            detector.model.classes, calibration.size_priors, calibration.ranges
+        )
         self._tracker = Tracker() if track else None
         self._last_size = (0, 0)
 
@@ -89,6 +91,6 @@ class Pipeline:
     def _find_lens(self, camera: CameraInfo | None, size: tuple[int, int]) -> CameraModel:
         if camera is None:
             raise UdetError("there is no camera calibration")
-        if not self.detector.model.header.size_priors:
+        if not self.detector.calibration.size_priors:
             raise UdetError("the model knows no object sizes; run `udet calibrate`")
         return _lens(camera, size, {"raw": False, "rectified": True}.get(self.settings.optics))

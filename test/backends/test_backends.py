@@ -7,13 +7,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from udet_ros import Detector, UdetError
 from udet_ros.backends import devices
 from udet_ros.backends.cache import cached
-from udet_ros.backends.torch_backend import Eager
 from udet_ros.models.ssd.anchors import decode_boxes
+from udet_ros.models.ssd.engine import compile_model
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.inference import InferenceModule
 from udet_ros.settings import Settings
 from udet_ros.uncertainty.attenuation import class_moments
-from udet_ros.uncertainty.heatmap import paint_few
+from udet_ros.uncertainty.heatmap import rasterise
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_openvino_in_float32_is_the_reference(reference, street):
 
 
 def test_int8_stays_inside_the_error_bars(reference, detector, street):
-    assert detector.observer.engine.precision == "int8"
+    assert detector.model.runtime.precision == "int8"
     result = detector.tuned(min_score=0)(street)
     sure, same = counterparts(reference.detections, result.detections)
     assert (np.abs(same.boxes - sure.boxes) < sure.edge_deviations + 0.5).all()
@@ -45,17 +45,16 @@ def test_the_heatmap_is_the_variance_of_each_anchors_likeliest_class(street):
         InferenceModule(Model.load(), 640, 256, "float32"),
         torch.from_numpy(street[None, :256]),
     )
-    logits, noise, offsets, _ = (p[0] for p in dense.network(image.permute(0, 3, 1, 2).float()))
+    logits, noise, offsets, *_ = (p[0] for p in dense.network(image.permute(0, 3, 1, 2).float()))
     likeliest = logits.argmax(dim=0, keepdim=True)
     assert (likeliest != len(logits) - 1).any()
     heat = class_moments(logits, noise.exp(), torch.eye(len(logits)))[1].gather(0, likeliest)[0]
-    wanted = paint_few(decode_boxes(offsets, dense.anchors).T.numpy(), heat.numpy(), 16, 40)
-    np.testing.assert_allclose(dense.parts(image)["heatmap"], wanted, rtol=1e-3, atol=1e-9)
+    wanted = rasterise(decode_boxes(offsets, dense.anchors).T.numpy(), heat.numpy(), 16, 40)
+    np.testing.assert_allclose(dense(image)["heatmap"], wanted, rtol=1e-3, atol=1e-9)
 
 
 def test_the_large_model_magnifies_and_answers_in_the_images_pixels(reference, street):
     large = Detector.load("large", backend="torch", device="cpu", min_score=0)
-    assert large.observer.scaling(np.zeros((375, 1242, 3))).content_size == (1739, 525)
     result = large(street)
     sure, same = counterparts(reference.detections, result.detections, 0.6)
     assert np.median(np.abs(same.boxes - sure.boxes) / sure.edge_deviations) < 1.5
@@ -65,12 +64,11 @@ def test_the_large_model_magnifies_and_answers_in_the_images_pixels(reference, s
 def test_half_precision_decodes_in_float32(street):
     boxes = []
     for precision in ("float32", "float16"):
-        dense = InferenceModule(Model.load(), 640, 256, precision)
-        backend = Eager(dense, "cpu")
-        backend.canvas[:] = street[:256]
-        packed = backend.run()
-        assert packed.dtype == np.float32
-        boxes.append(dense.packing.unpack(packed, (640, 256))[0].boxes)
+        backend = compile_model(
+            Model.load(), devices.Runtime("torch", "cpu", precision), (640, 256)
+        )
+        backend.input_buffer[:] = street[:256]
+        boxes.append(backend.run()["boxes"].T)
     assert np.abs(boxes[0][:5, None] - boxes[1]).max(axis=2).min(axis=1).max() < 0.5
 
 
@@ -86,13 +84,15 @@ def test_the_dense_module_can_be_captured():
     dense = InferenceModule(Model.load(), 1248, 384, "float16").to("meta")
     image = torch.zeros(1, 384, 1248, 3, dtype=torch.uint8, device="meta")
     with Watch():
-        assert dense(image).ndim == 1
+        assert dense(image)["boxes"].shape == (4, 1024)
     assert devices_used == {"meta"}
 
 
 def test_a_gpu_gets_a_half_precision_graph(monkeypatch):
     monkeypatch.setattr(devices, "choose_device", lambda _: ("cuda:0", ""))
-    assert str(devices.Engine.choose(Settings(), Model.load())) == "cuda-graph float16 on cuda:0"
+    assert (
+        str(devices.Runtime.choose(Settings(), allow_int8=True)) == "cuda-graph float16 on cuda:0"
+    )
 
 
 def test_asking_for_a_gpu_never_gives_the_cpu():
@@ -106,7 +106,7 @@ def test_auto_warns_of_a_gpu_that_is_present_but_unusable(monkeypatch, caplog):
 
     monkeypatch.setattr(devices, "_may_have_gpu", lambda: True)
     monkeypatch.setattr(torch, "ones", broken)
-    assert Detector.load().observer.engine.device == "cpu"
+    assert Detector.load().model.runtime.device == "cpu"
     assert "driver is too old; running on the CPU" in caplog.text
 
 

@@ -7,7 +7,7 @@ from udet_ros.calibration.detections import default_cut, fit_edges, fit_scores
 from udet_ros.calibration.ood import fit_familiarity
 from udet_ros.calibration.positions import fit_ranges
 from udet_ros.evaluation.positions import Ranged
-from udet_ros.uncertainty.trust import OodDetector
+from udet_ros.uncertainty.ood import OodDetector
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -36,7 +36,7 @@ def test_the_bundled_model_keeps_its_accuracy_and_calibration(data, tmp_path):
 
 def test_calibrating_an_uncalibrated_model_makes_its_error_bars_true(data, tmp_path):
     root, raw = subset(data, tmp_path / "few", calib=4), tmp_path / "raw.safetensors"
-    Model.load().updated(calibrations={}, familiarity=None, size_priors={}).save(raw)
+    Model.load().updated(calibration={}).save(raw)
     options = ["--data", root, "--split=calib", "--precision=float32"]
     assert udet("calibrate", "--model", raw, *options, "--out", tmp_path / "new.safetensors") == 0
     options += ["--model", tmp_path / "new.safetensors", "--quick", "--out", tmp_path / "r"]

@@ -16,7 +16,7 @@ def images(drive):
 
 def test_the_graph_agrees_with_the_cpu_on_every_frame(images):
     graph, reference = Detector.load(min_score=0), Detector.load(device="cpu", backend="torch")
-    assert str(graph.observer.engine) == "cuda-graph float16 on cuda:0"
+    assert graph.model.backend == "cuda-graph float16 on cuda:0"
     for image in images:
         sure, same = counterparts(reference(image).detections, graph(image).detections)
         assert (np.abs(same.boxes - sure.boxes) < 0.5 * sure.edge_deviations + 0.5).all()

@@ -33,12 +33,12 @@ def test_coding_scales_with_the_anchor():
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_a_bundled_model_is_small_and_wholly_calibrated(name):
-    header = Detector.load(name).model.header
+    header = Model.load(Path(name)).header
     assert BUNDLED[name].stat().st_size < 12e6
-    assert set(header.calibrations) == set(METHODS)
-    assert set(header.size_priors) == set(header.architecture.classes)
+    assert set(header.calibration.methods) == set(METHODS)
+    assert set(header.calibration.size_priors) == set(header.architecture.classes)
     assert header.int8
-    assert header.familiarity
+    assert header.calibration.feature_statistics
 
 
 def test_a_users_file_comes_before_a_bundled_model_of_its_name(tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_a_stored_header_opens_whole(tmp_path, version):
     save_file({"w": np.ones(2)}, tmp_path / "old.safetensors", {"udet_ros.model": text})
     stored, loaded = json.loads(text), Model.load(tmp_path / "old.safetensors").header
     assert stored.pop("format_version") == version
-    assert stored.items() <= loaded.model_dump(mode="json").items()
+    assert loaded.calibration.model_dump(mode="json")["methods"] == stored["calibrations"]
 
 
 @pytest.mark.parametrize(

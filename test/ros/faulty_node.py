@@ -4,10 +4,10 @@ import sys
 
 import numpy as np
 
-from udet_ros.backends.devices import Engine
+from udet_ros.backends.devices import Runtime
 from udet_ros.cli.main import main
 
-compile_backend = Engine.compile
+compile_backend = Runtime.compile
 
 
 def compile_faulty(*arguments):
@@ -15,15 +15,16 @@ def compile_faulty(*arguments):
     run = backend.run
 
     def fail():
-        if (backend.canvas[0, 0] == 1).all():
+        if (backend.input_buffer[0, 0] == 1).all():
             raise MemoryError
-        return run() * (np.nan if (backend.canvas[0, 0] == 2).all() else 1)
+        factor = np.nan if (backend.input_buffer[0, 0] == 2).all() else 1
+        return {name: output * factor for name, output in run().items()}
 
     backend.run = fail
     return backend
 
 
 if __name__ == "__main__":
-    Engine.compile = compile_faulty
+    Runtime.compile = compile_faulty
     sys.argv.insert(1, "node")
     main()

@@ -16,7 +16,7 @@ from udet_ros.structures.camera import Frame
 from udet_ros.structures.transforms import Extrinsics
 
 MODEL = Model.load()
-PRIORS = MODEL.header.size_priors
+PRIORS = MODEL.header.calibration.size_priors
 LOCATE = Localizer(MODEL.classes, PRIORS, RangeCalibration())
 CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 

@@ -72,7 +72,7 @@ def test_every_box_loss_gives_a_model_that_runs(squares, tmp_path, street, loss)
 def test_the_papers_recipe_trains_and_runs(squares, tmp_path, street):
     assert train(squares, tmp_path, "--recipe=paper", "--steps=3") == 0
     detector = Detector.load(tmp_path / "model.safetensors", pixel_budget=40_000)
-    assert detector.model.header.architecture.backbone.startswith("inception_v3")
+    assert detector.provenance["recipe"]["architecture"]["backbone"].startswith("inception_v3")
     assert np.isfinite(detector(street).heatmap).all()
 
 
@@ -199,4 +199,4 @@ def test_fine_tuning_on_a_users_classes_is_one_command(tmp_path, street):
     assert train(tmp_path / "mine/data.yaml", tmp_path / "run", "--fine-tune", "--steps=2") == 0
     detector = Detector.load(tmp_path / "run/model.safetensors", backend="torch")
     assert (detector.model.classes, detector(street).labels[0]) == (("car", "cone"), "car")
-    assert list(detector.model.header.size_priors) == ["car"]
+    assert list(detector.calibration.size_priors) == ["car"]

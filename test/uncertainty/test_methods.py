@@ -9,8 +9,8 @@ from udet_ros.structures.boxes import ious
 from udet_ros.structures.calibration import METHODS, UNCALIBRATED
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.estimates import estimate
-from udet_ros.uncertainty.heatmap import CELL, paint_few, smoothed
-from udet_ros.uncertainty.painting import Painter
+from udet_ros.uncertainty.heatmap import CELL, rasterise, smoothed
+from udet_ros.uncertainty.rasteriser import Rasteriser
 from udet_ros.uncertainty.redundancy import Candidates, cluster
 
 
@@ -79,7 +79,7 @@ def test_less_support_means_more_uncertainty():
 @pytest.mark.parametrize("method", METHODS)
 def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method):
     clusters = cluster(candidates_of(seed))
-    for calibration in (UNCALIBRATED[method], Model.load().header.calibrations[method]):
+    for calibration in (UNCALIBRATED[method], Model.load().header.calibration.methods[method]):
         found = estimate(clusters, method, calibration, KITTI_CLASSES)
         zoomed = estimate(clusters, method, calibration, KITTI_CLASSES, (3, 3))
         assert np.array_equal(found.box_covariances, found.box_covariances.swapaxes(1, 2))
@@ -108,13 +108,13 @@ def test_the_heatmap_matches_a_plain_loop(seed):
                 wanted[row, column] = max(wanted[row, column], value)
     inside = (boxes[:, :2] < (columns * CELL, rows * CELL)).all(axis=1)
     boxes, values = boxes[inside], values[inside]
-    dense = Painter(rows, columns)(torch.tensor(boxes.T).float(), torch.tensor(values))
+    dense = Rasteriser(rows, columns)(torch.tensor(boxes.T).float(), torch.tensor(values))
     np.testing.assert_array_equal(dense, wanted)
-    np.testing.assert_array_equal(paint_few(boxes, values, rows, columns), wanted)
+    np.testing.assert_array_equal(rasterise(boxes, values, rows, columns), wanted)
 
 
 def test_the_heatmap_lies_over_its_box_in_the_image():
-    grid = paint_few(np.array([[160.0, 64, 224, 128]]), np.array([0.2]), 12, 20)
+    grid = rasterise(np.array([[160.0, 64, 224, 128]]), np.array([0.2]), 12, 20)
     heatmap = smoothed(grid, (320, 180), (1280, 720))
     assert heatmap.shape == (180, 320)
     centre = [

@@ -1,4 +1,4 @@
-"""Converted networks on disk. Whatever is wrong with an entry, it is only a miss."""
+"""Converted networks on disk. A damaged, outdated or unreadable entry counts as a cache miss."""
 
 import hashlib
 import logging
@@ -11,33 +11,36 @@ from udet_ros.utils.files import atomic_write
 _log = logging.getLogger(__name__)
 
 _KEPT_ENTRIES = 32
-_PACKAGE = Path(__file__).parents[1]
-_DIGEST_BYTES = 32
+_CHECKSUM_BYTES = 32
+
+
+def code_digest(*folders: Path) -> str:
+    """Return a SHA-256 of the Python files in these folders, to make a cache key with."""
+    files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """Return what `make` gave for this key and this package's code, or call it and keep that."""
-    digest = hashlib.sha256(key.encode())
-    for part in ("models/ssd", "uncertainty", "backends"):
-        for source in sorted((_PACKAGE / part).glob("*.py")):
-            digest.update(source.read_bytes())
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "udet_ros"  # noqa: PTH111
-    path = folder / f"{digest.hexdigest()}.network"
+    """Return the bytes stored under `key`, or else call `make` and store what it gives."""
+    key_digest = hashlib.sha256(key.encode()).digest()
+    # Unlike Path.expanduser, this does not raise for a user who has no home folder.
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    path = Path(root) / "udet_ros" / f"{key_digest.hex()}.network"
 
-    def seal(contents: bytes) -> bytes:
-        return hashlib.sha256(digest.digest() + contents).digest()
+    def checksum(contents: bytes) -> bytes:
+        return hashlib.sha256(key_digest + contents).digest()
 
     try:
         stored = path.read_bytes()
     except OSError:
         stored = b""
-    if stored[:_DIGEST_BYTES] == seal(stored[_DIGEST_BYTES:]):
-        return stored[_DIGEST_BYTES:]
+    if stored[:_CHECKSUM_BYTES] == checksum(stored[_CHECKSUM_BYTES:]):
+        return stored[_CHECKSUM_BYTES:]
     contents = make()
     try:
         with atomic_write(path) as scratch:
-            scratch.write_bytes(seal(contents) + contents)
-        for old in sorted(folder.glob("*.network"), key=os.path.getmtime)[:-_KEPT_ENTRIES]:
+            scratch.write_bytes(checksum(contents) + contents)
+        for old in sorted(path.parent.glob("*.network"), key=os.path.getmtime)[:-_KEPT_ENTRIES]:
             old.unlink()
     except OSError as error:
         _log.warning("cannot cache the network, so the next start will be slow too: %s", error)

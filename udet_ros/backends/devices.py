@@ -5,9 +5,9 @@ import importlib.util
 import platform
 import sys
 from dataclasses import dataclass
+from typing import Self
 
-from udet_ros.backends.backend import Backend, Precision
-from udet_ros.models.ssd.file import Model
+from udet_ros.backends.backend import Backend, ModuleSpec, Precision
 from udet_ros.settings import Settings
 from udet_ros.utils.errors import UdetError
 
@@ -43,8 +43,8 @@ def _may_have_gpu() -> bool:
 
 
 @dataclass(frozen=True)
-class Engine:
-    """A back end on a device."""
+class Runtime:
+    """A choice of back end, device and precision."""
 
     name: str
     """`cuda-graph`, `openvino` or `torch`."""
@@ -54,7 +54,7 @@ class Engine:
     """Why a GPU that is present is not in use."""
 
     @classmethod
-    def choose(cls, settings: Settings, model: Model) -> "Engine":
+    def choose(cls, settings: Settings, *, allow_int8: bool) -> Self:
         """Resolve the settings. `auto` is the fastest that the machine and the model allow."""
         name, requested = settings.backend, settings.device
         installed = importlib.util.find_spec("openvino") is not None
@@ -70,21 +70,20 @@ class Engine:
             return cls("cuda-graph", device, "float16" if reduced else "float32")
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         if name == "openvino" or (name == "auto" and installed and x86):
-            integers = reduced and model.header.int8
-            return cls("openvino", device, "int8" if integers else "float32", warning)
+            return cls("openvino", device, "int8" if reduced and allow_int8 else "float32", warning)
         return cls("torch", device, "float32", warning)
 
-    def compile(self, model: Model, width: int, height: int) -> Backend:
-        """Prepare the dense module for an input size in pixels."""
+    def compile(self, spec: ModuleSpec) -> Backend:
+        """Compile a module that was built for this runtime's precision."""
         if self.name == "openvino":
             from udet_ros.backends.openvino_backend import OpenVino
 
-            return OpenVino(model, width, height, self.precision)
+            return OpenVino(spec)
         from udet_ros.backends.torch_backend import CudaGraph, Eager
-        from udet_ros.models.ssd.inference import InferenceModule
 
-        dense = InferenceModule(model, width, height, self.precision)
-        return (CudaGraph if self.name == "cuda-graph" else Eager)(dense, self.device)
+        if self.name == "cuda-graph":
+            return CudaGraph(spec, self.device)
+        return Eager(spec, self.device)
 
     def __str__(self) -> str:
         return f"{self.name} {self.precision} on {self.device}"

@@ -4,12 +4,13 @@ import logging
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from udet_ros.backends.backend import Precision
-from udet_ros.backends.cache import cached
-from udet_ros.models.ssd.file import Model
+from udet_ros.backends.backend import ModuleSpec
+from udet_ros.backends.cache import cached, code_digest
 from udet_ros.utils.arrays import Floats, Image
 
 # Importing OpenVINO reports to Intel, unless its telemetry package cannot be imported.
@@ -29,37 +30,42 @@ _SETTINGS = {
 
 
 class OpenVino:
-    """The dense module, compiled for this CPU. With a warm cache, torch is never imported."""
+    """A module compiled for this CPU. With a warm cache, torch is never imported."""
 
-    def __init__(self, model: Model, width: int, height: int, precision: Precision) -> None:
-        key = f"{model.digest} {width}x{height} {precision} {openvino.__version__}"
-        layers, weights = cached(key, lambda: _convert(model, width, height, precision)).split(
-            b"\0", maxsplit=1
-        )
+    def __init__(self, spec: ModuleSpec) -> None:
+        versions = f"{openvino.__version__} {code_digest(Path(__file__).parent)}"
+        key = f"{spec.cache_key} {spec.input_size} {versions}"
+        layers, weights = cached(key, lambda: _convert(spec)).split(b"\0", maxsplit=1)
         core = openvino.Core()
         compiled = core.compile_model(core.read_model(layers, weights), "CPU", _SETTINGS)
         self._request = compiled.create_infer_request()
-        self._input = np.zeros((1, height, width, 3), np.uint8)
-        self._request.set_input_tensor(openvino.Tensor(self._input, shared_memory=True))
-        self.canvas: Image = self._input[0]
+        self.input_buffer: Image = self._bind(compiled.input(), np.uint8)[0]
+        self._outputs = {port.any_name: self._bind(port, np.float32) for port in compiled.outputs}
 
-    def run(self) -> Floats:
-        """Process `canvas`."""
-        output: Floats = self._request.infer(share_outputs=True)[0]
-        return output
+    def run(self) -> dict[str, Floats]:
+        """Process `input_buffer`."""
+        self._request.infer(share_outputs=True)
+        return self._outputs
+
+    def _bind(self, port: Any, dtype: type) -> NDArray[Any]:
+        """Return a new array that the network uses in place as this input or output."""
+        array: NDArray[Any] = np.zeros(tuple(port.shape), dtype)
+        self._request.set_tensor(port, openvino.Tensor(array, shared_memory=True))
+        return array
 
 
-def _convert(model: Model, width: int, height: int, precision: Precision) -> bytes:
+def _convert(spec: ModuleSpec) -> bytes:
     """Return OpenVINO's XML, a zero byte, and its weights. They suit any CPU."""
+    width, height = spec.input_size
     _log.info("converting the network for %dx%d inputs; this is done once", width, height)
     import torch
 
-    from udet_ros.models.ssd.inference import InferenceModule
-
-    dense = InferenceModule(model, width, height, precision)
     example = torch.zeros(1, height, width, 3, dtype=torch.uint8)
-    program = torch.export.export(dense, (example,))
+    program = torch.export.export(spec.build(), (example,))
     graph = openvino.convert_model(program, input=[tuple(example.shape)])
+    names = program.call_spec.out_spec.context  # The keys of the dict that the module returns.
+    for port, name in zip(graph.outputs, names, strict=True):
+        port.get_tensor().set_names({name})
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "network.xml"
         openvino.save_model(graph, path, compress_to_fp16=False)

@@ -1,45 +1,83 @@
 """PyTorch back ends: eager, which is the reference, and a CUDA graph."""
 
-import torch
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import override
 
-from udet_ros.models.ssd.inference import InferenceModule
+import torch
+from torch import Tensor
+
+from udet_ros.backends.backend import ModuleSpec
 from udet_ros.utils.arrays import Floats, Image
 
 _WARM_UP_RUNS = 3
 
+_CUDA_LOCK = threading.RLock()
+"""Guards what a process has only one of: the TF32 switches, and the graph being captured."""
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make float32 on a GPU exact. By default cuDNN rounds it to TF32's 10-bit mantissa."""
+    switches = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined,unused-ignore]
+    with _CUDA_LOCK:
+        before = [switch.fp32_precision for switch in switches]
+        try:
+            for switch in switches:
+                switch.fp32_precision = "ieee"
+            yield
+        finally:
+            for switch, precision in zip(switches, before, strict=True):
+                switch.fp32_precision = precision
+
 
 class Eager:
-    """Runs the module between fixed buffers, with one upload and one download a frame."""
+    """Runs a module between fixed buffers, with one upload and one download a frame."""
 
-    def __init__(self, dense: InferenceModule, device: str) -> None:
-        self._dense = dense.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._device = device
-        pinned = device.startswith("cuda")
-        shape = (1, dense.packing.height, dense.packing.width, 3)
-        self._host_input = torch.zeros(shape, dtype=torch.uint8, pin_memory=pinned)
+    def __init__(self, spec: ModuleSpec, device: str) -> None:
+        self._module = spec.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._device, self._on_gpu = device, device.startswith("cuda")
+        width, height = spec.input_size
+        shape = (1, height, width, 3)
+        self._host_input = torch.zeros(shape, dtype=torch.uint8, pin_memory=self._on_gpu)
         self._input = self._host_input.to(device, copy=True)
-        self._output = self._dense(self._input)
-        self._host_output = torch.empty(self._output.shape, pin_memory=pinned)
-        self.canvas: Image = self._host_input[0].numpy()
+        self.input_buffer: Image = self._host_input[0].numpy()
 
-    def run(self) -> Floats:
-        """Process `canvas`."""
+        # Each named output is a view into one host vector, so that one copy fetches them all.
+        examples = self._forward()
+        sizes = [example.numel() for example in examples.values()]
+        self._host_output = torch.empty(sum(sizes), pin_memory=self._on_gpu)
+        self._outputs: dict[str, Floats] = {
+            name: part.view(examples[name].shape).numpy()
+            for name, part in zip(examples, self._host_output.split(sizes), strict=True)
+        }
+
+    def run(self) -> dict[str, Floats]:
+        """Process `input_buffer`."""
         self._input.copy_(self._host_input, non_blocking=True)
-        self._compute()
-        self._host_output.copy_(self._output)  # Blocks until the device has finished.
-        return self._host_output.numpy()
+        self._host_output.copy_(self._compute())  # Blocks until the device has finished.
+        return self._outputs
 
-    def _compute(self) -> None:
-        self._output = self._dense(self._input)
+    def _compute(self) -> Tensor:
+        """Return all outputs as one vector on the device."""
+        return torch.cat([output.flatten() for output in self._forward().values()])
+
+    @torch.no_grad()
+    def _forward(self) -> dict[str, Tensor]:
+        if not self._on_gpu:
+            return dict(self._module(self._input))
+        with without_tf32():
+            return dict(self._module(self._input))
 
 
 class CudaGraph(Eager):
     """Replays all of a frame's kernels with one launch."""
 
-    def __init__(self, dense: InferenceModule, device: str) -> None:
-        with torch.cuda.device(device):
-            super().__init__(dense, device)
-            # Libraries set themselves up on first use, which a capture must not see.
+    def __init__(self, spec: ModuleSpec, device: str) -> None:
+        with _CUDA_LOCK, torch.cuda.device(device):
+            super().__init__(spec, device)
+            # cuDNN and cuBLAS allocate on their first use of a stream, which a capture forbids.
             stream = torch.cuda.Stream()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
@@ -48,8 +86,10 @@ class CudaGraph(Eager):
             torch.cuda.current_stream().wait_stream(stream)
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-                super()._compute()
+                self._graph_output = super()._compute()
 
-    def _compute(self) -> None:
+    @override
+    def _compute(self) -> Tensor:
         with torch.cuda.device(self._device):
             self._graph.replay()
+        return self._graph_output

@@ -8,19 +8,18 @@ from scipy.special import expit
 
 from udet_ros.calibration.fitting import drive_folds, regress
 from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.detector import RawOutput
 from udet_ros.evaluation.matching import LOWEST_CUT, Samples, judge
 from udet_ros.evaluation.metrics import mahalanobis
-from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.calibration import (
     UNCALIBRATED,
-    Calibration,
     EdgeFeature,
     Method,
+    MethodCalibration,
     ScoreFeature,
 )
-from udet_ros.uncertainty.estimates import estimate
-from udet_ros.uncertainty.features import edge_features, score_features
+from udet_ros.uncertainty.estimates import edge_features, estimate, score_features
 from udet_ros.utils.arrays import Bools, Floats, Ints
 from udet_ros.utils.errors import UdetError
 
@@ -33,7 +32,7 @@ _MIN_CLASS_HITS = 20
 def fit_scores(
     features: dict[ScoreFeature, Floats], correct: Bools, class_ids: Ints, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Return the score fields of a `Calibration`, by logistic regression over N detections."""
+    """Return the score fields of a `MethodCalibration`, by logistic regression on N detections."""
 
     def loss(logits: Floats) -> tuple[Floats, Floats]:
         return np.logaddexp(0, logits) - correct * logits, expit(logits) - correct
@@ -68,7 +67,7 @@ _CLIPPED_DEVIATIONS = 4.0
 def fit_edges(
     features: dict[EdgeFeature, Floats], errors: Floats, class_ids: Ints, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Return the edge fields of a `Calibration`, by maximum Gaussian likelihood.
+    """Return the edge fields of a `MethodCalibration`, by maximum Gaussian likelihood.
 
     The log of a variance is linear in the features, so any power law of them is undone.
 
@@ -121,11 +120,11 @@ def fit_method(
     frames: Sequence[LabelledFrame],
     seen: Sequence[RawOutput],
     classes: Sequence[str],
-) -> Calibration:
+) -> MethodCalibration:
     """Fit the score, and then the covariance of the detections that score well."""
 
-    def judged(calibration: Calibration) -> Samples:
-        found = [estimate(e.clusters, method, calibration, classes, e.scaling.zoom) for e in seen]
+    def judged(calibration: MethodCalibration) -> Samples:
+        found = [estimate(e.clusters, method, calibration, classes, e.letterbox.zoom) for e in seen]
         return judge(frames, found, classes)
 
     def pooled(parts: list[dict[_Name, Floats]], rows: Samples) -> dict[_Name, Floats]:
@@ -141,13 +140,13 @@ def fit_method(
     _require_hits(int(rows.correct.sum()), len(frames), classes)
     fields = fit_scores(pooled(scores, rows), rows.correct, rows.class_ids, classes)
 
-    rows = judged(Calibration.checked(dict(UNCALIBRATED[method]) | fields, method))
+    rows = judged(MethodCalibration.checked(dict(UNCALIBRATED[method]) | fields, method))
     hits = rows.hits
     _require_hits(len(hits), len(frames), classes)
 
-    def fitted(part: Samples) -> Calibration:
+    def fitted(part: Samples) -> MethodCalibration:
         errors = part.errors / edge_scales(part.boxes)
-        return Calibration.checked(
+        return MethodCalibration.checked(
             fields | fit_edges(pooled(edges, part), errors, part.class_ids, classes), method
         )
 
@@ -160,7 +159,7 @@ def fit_method(
         distances += mahalanobis(held) * len(held)
     widening = _HELD_OUT_SHARE * np.log(max(distances / (4 * len(hits)), 1))
     biases = np.add(calibration.edge_biases, widening).tolist()
-    return Calibration.checked(dict(calibration) | {"edge_biases": biases}, method)
+    return MethodCalibration.checked(dict(calibration) | {"edge_biases": biases}, method)
 
 
 def _require_hits(hits: int, frames: int, classes: Sequence[str]) -> None:

@@ -59,7 +59,7 @@ def _model(options: shared.Options) -> str:
     detector.warm_up(1242, 375)
     if not detector.calibrated:
         raise UdetError("it runs, but is not calibrated; run `udet calibrate`")
-    return f"{detector.model.digest[:16]} is calibrated, and runs as {detector.observer.engine}"
+    return f"{detector.model.digest[:16]} is calibrated, and runs as {detector.model.backend}"
 
 
 def _ros() -> str:

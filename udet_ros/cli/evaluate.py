@@ -89,7 +89,7 @@ def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
         from udet_ros.evaluation.page import render
     split, detector = read_split(options.data, options.split), shared.load_detector(options)
     for use in () if options.allow_seen else ("training", "calibration"):
-        seen = detector.model.header.provenance.get(f"{use}_drives", ())
+        seen = detector.provenance.get(f"{use}_drives", ())
         refuse_overlap(split, options.split, seen, f"the model's {use} frames (see --allow-seen)")
     evaluation = Evaluation(detector, split.frames, shared.progress)
     report = {"data": options.data.resolve().name, "split": options.split}

@@ -27,8 +27,8 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Write the network, its decoding and its heatmap as ONNX, checked against PyTorch."""
-    from udet_ros.backends.onnx_export import export_onnx
     from udet_ros.models.letterbox import Letterbox
+    from udet_ros.models.ssd.export import export_onnx
     from udet_ros.models.ssd.file import Model
     from udet_ros.utils.arrays import check_size
 
@@ -38,8 +38,8 @@ def run(options: shared.Options) -> None:
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
     model = Model.load(options.model)
     magnification = model.header.architecture.magnification
-    scaling = Letterbox.fit(width, height, settings.pixel_budget, magnification)
+    letterbox = Letterbox.fit(width, height, settings.pixel_budget, magnification)
     with atomic_write(options.out) as scratch:
-        export_onnx(model, scaling, scratch)
-    sizes = *scaling.content_size, *scaling.input_size
+        export_onnx(model, letterbox, scratch)
+    sizes = *letterbox.content_size, *letterbox.input_size
     _log.info("wrote %s; scale images to %dx%d and pad them to %dx%d", options.out, *sizes)

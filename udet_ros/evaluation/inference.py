@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.detector import Detector
+from udet_ros.detector import Detector, RawOutput
 from udet_ros.io.images import read_image
-from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.utils.arrays import Image
 
 Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
@@ -20,4 +19,4 @@ def observe_all(
     change: Callable[[Image], Image] = lambda image: image,
 ) -> list[RawOutput]:
     """Return what the network sees in each frame, after `change` has been applied to it."""
-    return [detector.observer(change(read_image(frame.image))) for frame in progress(frames, title)]
+    return [detector.infer(change(read_image(frame.image))) for frame in progress(frames, title)]

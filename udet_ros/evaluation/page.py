@@ -80,7 +80,7 @@ def timings(evaluation: Evaluation) -> Figure:
         return output
 
     for frame in evaluation.frames[:_TIMED_FRAMES]:
-        evidence = timed("network", detector.observer, read_image(frame.image))
+        evidence = timed("network", detector.infer, read_image(frame.image))
         for method, other in tuned.items():
             timed(method, other.postprocess, evidence)
     figure = Figure(figsize=(10, 3.2), layout="constrained")

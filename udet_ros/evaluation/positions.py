@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.detector import Detector
+from udet_ros.detector import Detector, RawOutput
 from udet_ros.evaluation.average_precision import DIFFICULTIES
 from udet_ros.evaluation.matching import BOX_SCORE, UNMATCHED, match
 from udet_ros.io.kitti import camera_offset
-from udet_ros.models.ssd.engine import RawOutput
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.gaussians import ELLIPSE_90, squared_distances

@@ -22,7 +22,7 @@ class Evaluation:
         self.detector, self.frames, self._progress = detector, frames, progress
         self._seen = observe_all(detector, frames, progress, "clean")
         self.runs = {}
-        for method in detector.model.methods:
+        for method in detector.methods:
             uncut = detector.tuned(method=method, min_score=0)
             self.runs[method] = Run(
                 frames, [uncut.postprocess(evidence) for evidence in self._seen]
@@ -40,7 +40,7 @@ class Evaluation:
         return {
             "udet_ros": __version__,
             "model": detector.model.digest[:16],
-            "backend": str(detector.observer.engine),
+            "backend": detector.model.backend,
             "method": detector.method,
             "calibrated": detector.calibrated,
             "frames": len(self.frames),

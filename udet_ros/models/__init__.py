@@ -1,1 +1,1 @@
-"""What turns an image into candidate boxes."""
+"""What turns an image into candidate boxes. `source.CandidateSource` is the interface."""

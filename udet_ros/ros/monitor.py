@@ -77,7 +77,7 @@ class Monitor:
             ]
             found = f"images are published on: {', '.join(topics) or 'no topic'}"
             return condition._replace(message=f"{condition.message}; {found}")
-        if warning := channel.pipeline.detector.observer.engine.warning:
+        if warning := channel.pipeline.detector.model.warning:
             level = max(condition.level, WARN)
             return condition._replace(level=level, message=f"{condition.message}; {warning}")
         return condition
@@ -96,7 +96,7 @@ class Monitor:
             "topic": channel.topic,
             **channel.health.figures(now),
             **channel.notes,
-            "backend": str(detector.observer.engine),
+            "backend": detector.model.backend,
             "model": detector.model.digest[:16],
             "method": detector.method,
             "calibrated": str(detector.calibrated).lower(),

@@ -87,7 +87,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
             detector.warm_up(width, height)
         self._detector = detector
         seconds = time.monotonic() - started
-        _log.info("ready in %.1f s: %s, %s", seconds, detector.observer.engine, detector.method)
+        _log.info("ready in %.1f s: %s, %s", seconds, detector.model.backend, detector.method)
 
     def _start(self) -> None:
         assert self._detector

@@ -1,11 +1,16 @@
-"""The stored numbers that turn raw evidence into true scores and covariances."""
+"""The fitted numbers that make a candidate source's scores, covariances and positions true."""
 
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
 
 from udet_ros.utils.schema import Schema
+from udet_ros.utils.tensor_files import VERSION_KEY, read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+"""Of a calibration that is stored in a file of its own."""
 
 Method = Literal["attenuation", "redundancy", "fused"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -21,17 +26,18 @@ ScoreFeature = Literal[
     "height",
     "smallness",
 ]
-_Row = tuple[float, float, float, float]
+type _Row3 = tuple[float, float, float]
+type _Row4 = tuple[float, float, float, float]
 
 
-class Calibration(Schema):
-    """One method's two regressions. `uncertainty.features` defines their inputs."""
+class MethodCalibration(Schema):
+    """One method's two regressions. `uncertainty.estimates` states them."""
 
     edge_weights: dict[EdgeFeature, float]
     """Of the log of an edge's variance, relative to the box's extent squared."""
-    edge_biases: _Row = (0, 0, 0, 0)
+    edge_biases: _Row4 = (0, 0, 0, 0)
     class_edge_biases: dict[str, float] = {}
-    correlations: tuple[_Row, _Row, _Row, _Row] = (
+    correlations: tuple[_Row4, _Row4, _Row4, _Row4] = (
         (1, 0, 0, 0),
         (0, 1, 0, 0),
         (0, 0, 1, 0),
@@ -44,17 +50,17 @@ class Calibration(Schema):
 
     @field_validator("correlations")
     @classmethod
-    def _positive_definite(cls, rows: tuple[_Row, ...]) -> tuple[_Row, ...]:
+    def _positive_definite(cls, rows: tuple[_Row4, ...]) -> tuple[_Row4, ...]:
         matrix = np.array(rows)
         if not np.array_equal(matrix, matrix.T) or np.linalg.eigvalsh(matrix)[0] <= 0:
             raise ValueError("must be symmetric and positive definite")
         return rows
 
 
-UNCALIBRATED: dict[Method, Calibration] = {
-    "attenuation": Calibration(edge_weights={"learned": 1}),
-    "redundancy": Calibration(edge_weights={"redundancy": 1}),
-    "fused": Calibration(edge_weights={"learned": 0.5, "redundancy": 0.5}),
+UNCALIBRATED: dict[Method, MethodCalibration] = {
+    "attenuation": MethodCalibration(edge_weights={"learned": 1}),
+    "redundancy": MethodCalibration(edge_weights={"redundancy": 1}),
+    "fused": MethodCalibration(edge_weights={"learned": 0.5, "redundancy": 0.5}),
 }
 
 
@@ -63,12 +69,9 @@ class FeatureStatistics(Schema):
 
     mean: tuple[float, ...]
     whitening: tuple[tuple[float, ...], ...]
-    """F x F: takes features less their mean to independent ones of unit variance."""
+    """F x F: takes centred features to uncorrelated ones of unit variance."""
     limit: PositiveFloat
     """The Mahalanobis distance at which a frame is degraded."""
-
-
-_Row = tuple[float, float, float]
 
 
 class SizePrior(Schema):
@@ -76,7 +79,7 @@ class SizePrior(Schema):
 
     mean: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     """In metres."""
-    covariance: tuple[_Row, _Row, _Row]
+    covariance: tuple[_Row3, _Row3, _Row3]
     """In metres squared."""
 
 
@@ -89,3 +92,27 @@ class RangeCalibration(Schema):
     """Multiplies the deviation along the line of sight."""
     across: PositiveFloat = 1
     """Multiplies the deviation across it."""
+
+
+class Calibration(Schema):
+    """All that is fitted to one candidate source's outputs. It knows nothing of the network."""
+
+    methods: dict[Method, MethodCalibration] = {}
+    """A method that is missing runs uncalibrated."""
+    feature_statistics: FeatureStatistics | None = None
+    size_priors: dict[str, SizePrior] = {}
+    """By class. A class that has none gets no position."""
+    ranges: RangeCalibration = RangeCalibration()
+    provenance: dict[str, Any] = {}
+    """What it was fitted to: the number of `calibration_frames`, and the `calibration_drives`."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Read a file that `save` wrote."""
+        header, _ = read_tensors(path, "calibration", FORMAT_VERSION)
+        del header[VERSION_KEY]
+        return cls.checked(header, path)
+
+    def save(self, path: Path) -> None:
+        """Write the calibration alone, as a safetensors file that has only a header."""
+        write_tensors(path, "calibration", FORMAT_VERSION, self.model_dump(mode="json"), {})

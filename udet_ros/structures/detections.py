@@ -1,7 +1,7 @@
-"""What the detector returns."""
+"""The boxes that a network proposes, and what the detector returns."""
 
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,19 @@ UNKNOWN_VARIANCE = 1e9
 State = Literal["ok", "degraded", "blind"]
 
 
+class Candidates(NamedTuple):
+    """K boxes of C classes before suppression, in a network's input pixels."""
+
+    boxes: Floats
+    """K x 4: left, top, right, bottom."""
+    probabilities: Floats
+    """K x C, each from 0 to 1. Background has no column."""
+    box_variances: Floats | None = None
+    """K x 4 learned variances of the edges, in pixels squared."""
+    class_variances: Floats | None = None
+    """K x C learned variances of the probabilities."""
+
+
 @dataclass(frozen=True)
 class Detections:
     """N objects of C classes, best score first. Indexing selects from every field together."""
@@ -30,7 +43,7 @@ class Detections:
     class_ids: Ints
     """N indices into `Result.classes`."""
     class_probabilities: Floats
-    """N x C, as the network gives them. What a row lacks of 1 is background."""
+    """N x C, as the network gives them. The background's is 1 minus the row's sum."""
     class_variances: Floats
     """N x C: the variance of each class probability, above 0 and at most 0.25."""
     supports: Ints

@@ -16,6 +16,7 @@ from udet_ros.datasets.frames import Split
 from udet_ros.models.ssd.anchors import make_anchors
 from udet_ros.models.ssd.file import SUPERSEDED, Header, Model
 from udet_ros.models.ssd.network import Network, as_numpy
+from udet_ros.structures.calibration import Calibration
 from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.losses import detection_losses
 from udet_ros.training.mosaics import Labels, Mosaics, Sample, stacked
@@ -124,12 +125,14 @@ def _header(
         "training_drives": sorted({*split.drives, *before.provenance.get("training_drives", ())}),
         "late_gradient_norms": {"median": float(median), "p99": float(tail)},
     }
-    priors = {name.lower(): prior for name, prior in before.size_priors.items()}
+    priors = {name.lower(): prior for name, prior in before.calibration.size_priors.items()}
     return Header(
         architecture=recipe.architecture,
-        size_priors={
-            n: priors[n.lower()] for n in recipe.architecture.classes if n.lower() in priors
-        },
-        ranges=before.ranges,
+        calibration=Calibration(
+            size_priors={
+                n: priors[n.lower()] for n in recipe.architecture.classes if n.lower() in priors
+            },
+            ranges=before.calibration.ranges,
+        ),
         provenance=provenance,
     )

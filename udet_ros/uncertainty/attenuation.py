@@ -15,7 +15,11 @@ def class_moments(logits: Tensor, variances: Tensor, chosen: Tensor) -> tuple[Te
     """Return the mean and variance (each R x A) of R classes' softmax probabilities.
 
     The log odds of the class against the rest are taken as Gaussian, to first order in the
-    noise. Their sigmoid is then integrated by Gauss-Hermite quadrature.
+    noise. With o_k = exp(logit_k), v_k its variance, and sums over the other classes:
+
+        log odds ~ N(log(o_c / sum(o_k)), v_c + sum(o_k^2 v_k) / sum(o_k)^2)
+
+    Their sigmoid is then integrated by five-point Gauss-Hermite quadrature.
 
     Args:
         logits: C x A means of independent Gaussian logits, background last.

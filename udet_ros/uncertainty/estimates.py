@@ -1,23 +1,69 @@
-"""Applying a calibration: from clusters of candidates to detections with uncertainty."""
+"""Applying a calibration: from clusters of candidates to detections with uncertainty.
+
+A `MethodCalibration` holds two linear regressions, over `edge_features` and `score_features`:
+
+    log(edge variance / extent^2) = edge bias + class bias + sum(weight * edge feature)
+    logit(score)                  = class bias + sum(weight * score feature)
+    box covariance                = D R D      (image pixels squared)
+
+An edge's extent is the box's width or height across it, D is the diagonal matrix of the four
+edges' deviations, and R is their fitted correlation. Stored calibrations depend on the features'
+definitions, so changing one needs a new model format.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from udet_ros.structures.boxes import edge_scales
-from udet_ros.structures.calibration import Calibration, Method
+from udet_ros.structures.calibration import EdgeFeature, Method, MethodCalibration, ScoreFeature
 from udet_ros.structures.detections import MAX_CLASS_VARIANCE, Detections
-from udet_ros.uncertainty.features import edge_features, score_features
 from udet_ros.uncertainty.redundancy import Clusters
 from udet_ros.utils.arrays import Floats
 
 _MIN_CLASS_VARIANCE = 1e-12
+_SMALL_PX = 30
+"""In the network's input. Below this height, detections quickly become less reliable."""
+
+
+def edge_features(clusters: Clusters) -> dict[EdgeFeature, Floats]:
+    """Return N x 4 values of each feature that the network's outputs allow."""
+    extents = edge_scales(clusters.boxes)
+    best = clusters.probabilities.max(axis=1, keepdims=True).clip(1e-4, 1 - 1e-4)
+    features: dict[EdgeFeature, Floats] = {
+        "redundancy": np.log(clusters.redundant_box_variances / extents**2),
+        "extent": np.log(extents),
+        "logit": np.log(best / (1 - best)).repeat(4, axis=1),
+    }
+    if clusters.learned_box_variances is not None:
+        features["learned"] = np.log(clusters.learned_box_variances / extents**2)
+    return features
+
+
+def score_features(
+    clusters: Clusters, edges: dict[EdgeFeature, Floats]
+) -> dict[ScoreFeature, Floats]:
+    """Return N values of each feature, given the clusters' `edge_features`."""
+    own = np.arange(len(clusters.boxes)), clusters.class_ids
+    log_heights = edges["extent"][:, 1]
+    features: dict[ScoreFeature, Floats] = {
+        "logit": edges["logit"][:, 0],
+        "probability": clusters.probabilities[own],
+        "redundancy": edges["redundancy"].mean(axis=1),
+        "support": np.log(clusters.supports),
+        "disagreement": np.sqrt(clusters.class_spreads[own]),
+        "height": log_heights,
+        "smallness": np.maximum(np.log(_SMALL_PX) - log_heights, 0),
+    }
+    if "learned" in edges:
+        features["learned"] = edges["learned"].mean(axis=1)
+    return features
 
 
 def class_variances(clusters: Clusters, method: Method) -> Floats:
     """Return N x C variances of the class probabilities. The two sources add up in `fused`."""
     variances = np.zeros_like(clusters.probabilities)
-    if method != "redundancy":
+    if method != "redundancy" and clusters.learned_class_variances is not None:
         variances += clusters.learned_class_variances
     if method != "attenuation":
         variances += clusters.redundant_class_variances
@@ -27,7 +73,7 @@ def class_variances(clusters: Clusters, method: Method) -> Floats:
 def estimate(
     clusters: Clusters,
     method: Method,
-    calibration: Calibration,
+    calibration: MethodCalibration,
     classes: Sequence[str],
     zoom: tuple[float, float] = (1, 1),
 ) -> Detections:
@@ -44,13 +90,13 @@ def estimate(
     log_variances = by_class(calibration.class_edge_biases)[:, None] + calibration.edge_biases
     for edge_feature, weight in calibration.edge_weights.items():
         log_variances += weight * edges[edge_feature]
-    boxes = clusters.boxes * (zoom * 2)
+    boxes = clusters.boxes * (*zoom, *zoom)
     deviations = np.exp(log_variances / 2) * edge_scales(boxes)
 
-    evidence = score_features(clusters, edges)
+    features = score_features(clusters, edges)
     logits = by_class(calibration.class_score_biases)
     for score_feature, weight in calibration.score_weights.items():
-        logits += weight * evidence[score_feature]
+        logits += weight * features[score_feature]
 
     return Detections(
         boxes=boxes,

@@ -14,8 +14,14 @@ _SMOOTHING_PX = 6.0
 _REDUCTION = 4
 
 
-def paint_few(boxes: Floats, values: Floats, rows: int, columns: int) -> Floats:
-    """Return the rows x columns maxima of N values over their N x 4 boxes, by a plain loop."""
+def grid_shape(input_size: tuple[int, int]) -> tuple[int, int]:
+    """Return the rows and columns of cells that cover an input of this width and height."""
+    width, height = input_size
+    return math.ceil(height / CELL), math.ceil(width / CELL)
+
+
+def rasterise(boxes: Floats, values: Floats, rows: int, columns: int) -> Floats:
+    """Return the rows x columns maxima of N values over their N x 4 boxes, in input pixels."""
     grid = np.zeros((rows, columns), np.float32)
     starts = np.floor(boxes[:, :2] / CELL).clip(0, [columns - 1, rows - 1]).astype(int)
     ends = np.maximum(np.ceil(boxes[:, 2:] / CELL).astype(int), starts + 1)
@@ -29,7 +35,7 @@ def smoothed(grid: Floats, content_size: tuple[int, int], image_size: tuple[int,
     """Smooth a grid and resample it to a quarter of the image's sides.
 
     Args:
-        grid: Painted maxima.
+        grid: The rasterised maxima, in cells of `CELL` input pixels.
         content_size: The width and height that the image has in the network's input.
         image_size: The image's own width and height.
     """

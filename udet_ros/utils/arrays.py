@@ -1,4 +1,4 @@
-"""Array types for annotations, and the limit on an image's size."""
+"""Array types for annotations, and checks on images."""
 
 from typing import Any
 
@@ -27,3 +27,14 @@ def check_size(width: int, height: int) -> None:
             f"the image is {width}x{height} pixels; the limit is {MAX_PIXELS // 10**6} megapixels "
             f"and {MAX_SIDE} pixels a side"
         )
+
+
+def check_image(image: object) -> None:
+    """Refuse anything but a non-empty H x W x 3 uint8 array."""
+    if not isinstance(image, np.ndarray):
+        raise UdetError(f"the image must be a NumPy array, not {type(image).__name__}")
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise UdetError(
+            f"the image must be H x W x 3 uint8 in BGR order, not {image.shape} {image.dtype}"
+        )
+    check_size(image.shape[1], image.shape[0])

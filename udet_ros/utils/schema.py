@@ -1,19 +1,13 @@
 """The base of every validated group of settings."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    SerializerFunctionWrapHandler,
-    ValidationError,
-    model_serializer,
-)
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
 
 from udet_ros.utils.errors import UdetError
 
 _MAX_CAUSES = 5
-_SchemaT = TypeVar("_SchemaT", bound="Schema")
 
 
 class Schema(BaseModel):
@@ -24,29 +18,21 @@ class Schema(BaseModel):
     )
 
     @classmethod
-    def checked(cls: type[_SchemaT], values: object, origin: object) -> _SchemaT:
+    def checked(cls, values: object, origin: object) -> Self:
         """Validate a mapping. An error names `origin` and each refused field."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            causes = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'contents'}: {fault['msg']}"
-                + ("" if isinstance(fault["input"], dict) else f" (got {fault['input']!r:.80})")
-                for fault in error.errors()[:_MAX_CAUSES]
-            )
+            causes = "; ".join(_describe(fault) for fault in error.errors()[:_MAX_CAUSES])
             raise UdetError(f"{origin}: {causes}") from error
 
+    def updated(self, **fields: object) -> Self:
+        """Return a validated copy with these fields replaced."""
+        return self.checked(dict(self) | fields, type(self).__name__)
 
-class Extended(Schema):
-    """A stored schema that has gained fields.
 
-    At their defaults they are left out of dumps, so that an older model keeps its digest.
-    """
-
-    later_fields: ClassVar[tuple[str, ...]]
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        fields = type(self).model_fields
-        unused = {name for name in self.later_fields if getattr(self, name) == fields[name].default}
-        return {name: value for name, value in serialise(self).items() if name not in unused}
+def _describe(fault: ErrorDetails) -> str:
+    field = ".".join(map(str, fault["loc"])) or "contents"
+    if isinstance(fault["input"], dict):
+        return f"{field}: {fault['msg']}"
+    return f"{field}: {fault['msg']} (got {fault['input']!r:.80})"

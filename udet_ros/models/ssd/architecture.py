@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from udet_ros.utils.schema import Extended
+from udet_ros.utils.schema import Schema
 
 STRIDES = (8, 16, 32)
 """Input pixels per cell at each pyramid level. Input sides are multiples of the last."""
@@ -18,10 +18,8 @@ _Shapes = tuple[tuple[PositiveFloat, PositiveFloat], ...]
 _Kernels = tuple[Literal[1, 3], ...]
 
 
-class Architecture(Extended):
+class Architecture(Schema):
     """Everything needed to rebuild a network before its weights are loaded."""
-
-    later_fields = ("channels", "lifts_shadows", "magnification", "tower_kernels", "maps")
 
     classes: tuple[str, ...] = Field(default=KITTI_CLASSES, min_length=1)
     backbone: str = Field(

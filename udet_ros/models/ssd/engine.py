@@ -1,68 +1,72 @@
-"""The part of a frame that all methods share: the network, and clustering its predictions."""
+"""Our SSD as a candidate source. With a warm cache on a CPU, it never imports torch."""
 
 import logging
 import threading
 from functools import lru_cache, partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, override
 
-import numpy as np
-
-from udet_ros.backends.devices import Engine
-from udet_ros.models.letterbox import Letterbox, check_image
+from udet_ros import uncertainty
+from udet_ros.backends.backend import Backend, ModuleSpec
+from udet_ros.backends.cache import code_digest
+from udet_ros.backends.devices import Runtime
+from udet_ros.models.letterbox import Letterbox
+from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.models.ssd.file import Model
-from udet_ros.models.ssd.packing import Packing
 from udet_ros.settings import Settings
-from udet_ros.uncertainty.redundancy import Clusters, cluster
-from udet_ros.uncertainty.trust import detail
-from udet_ros.utils.arrays import Floats, Image
-from udet_ros.utils.errors import UdetError
+from udet_ros.structures.detections import Candidates
+from udet_ros.utils.arrays import Image
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _log = logging.getLogger(__name__)
 
 _COMPILED_SIZES = 20
-"""More than the cameras of one node, so that none evicts another's network."""
+"""More than a node has cameras, so that no camera evicts another's compiled network."""
+
+_MODULE_CODE = (Path(__file__).parent, Path(uncertainty.__file__).parent)
+"""The folders whose code `InferenceModule` runs."""
 
 
-class RawOutput(NamedTuple):
-    """One frame before a method and its calibration are applied, in the network's pixels."""
-
-    clusters: Clusters
-    learned_grid: Floats | None
-    scene: Floats
-    """The backbone's pooled features."""
-    detail: float
-    """As `trust.detail` gives it."""
-    scaling: Letterbox
-
-
-class Observer:
-    """A model's network, compiled for each input size as it comes."""
+class InferenceEngine(CandidateSource):
+    """Runs a model file's network. Images with the same input size share one compiled network."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
-        self.engine = Engine.choose(settings, model)
-        if self.engine.warning:
-            _log.warning(self.engine.warning)
-        self._architecture, self._pixel_budget = model.header.architecture, settings.pixel_budget
-        self.backend = lru_cache(_COMPILED_SIZES)(partial(self.engine.compile, model))
+        architecture = model.header.architecture
+        self.runtime = Runtime.choose(settings, allow_int8=bool(model.header.int8))
+        self.classes, self.has_variances = architecture.classes, architecture.variances
+        self.digest, self.provenance = model.digest, model.header.provenance
+        self.backend, self.warning = str(self.runtime), self.runtime.warning
+        if self.warning:
+            _log.warning(self.warning)
+        self._pixel_budget, self._magnification = settings.pixel_budget, architecture.magnification
+        self._compiled = lru_cache(_COMPILED_SIZES)(partial(compile_model, model, self.runtime))
         self._lock = threading.Lock()
 
-    def scaling(self, image: Image) -> Letterbox:
-        """Return how the network takes this H x W x 3 image."""
+    @override
+    def __call__(self, image: Image) -> SourceOutput:
         height, width = image.shape[:2]
-        return Letterbox.fit(width, height, self._pixel_budget, self._architecture.magnification)
+        letterbox = Letterbox.fit(width, height, self._pixel_budget, self._magnification)
+        resized = letterbox.resize(image)
+        with self._lock:  # A back end has one input buffer and one set of outputs.
+            backend = self._compiled(letterbox.input_size)
+            letterbox.place(resized, backend.input_buffer)
+            outputs = {name: output.copy() for name, output in backend.run().items()}
+        fields = {name: outputs.pop(name).T for name in Candidates._fields if name in outputs}
+        features = outputs.pop("scene")
+        return SourceOutput(
+            Candidates(**fields), letterbox, resized, maps=outputs, scene_features=features
+        )
 
-    def __call__(self, image: Image) -> RawOutput:
-        """Look at H x W x 3 uint8 BGR."""
-        check_image(image)
-        scaling = self.scaling(image)
-        packing = Packing(self._architecture, *scaling.input_size)
-        width, height = scaling.content_size
-        with self._lock:
-            backend = self.backend(*scaling.input_size)
-            scaling.place(image, backend.canvas)
-            contrast = detail(backend.canvas[:height, :width])
-            packed = backend.run()
-            if not np.isfinite(packed).all():
-                raise UdetError("the network gave values that are not finite")
-            candidates, grid, scene = packing.unpack(packed, scaling.content_size)
-        return RawOutput(cluster(candidates), grid, scene, contrast, scaling)
+
+def compile_model(model: Model, runtime: Runtime, input_size: tuple[int, int]) -> Backend:
+    """Compile a model's `InferenceModule` for an input of this width and height."""
+
+    def build() -> "nn.Module":
+        from udet_ros.models.ssd.inference import InferenceModule
+
+        return InferenceModule(model, *input_size, runtime.precision)
+
+    key = f"{model.digest} {runtime.precision} {code_digest(*_MODULE_CODE)}"
+    return runtime.compile(ModuleSpec(build, input_size, key))

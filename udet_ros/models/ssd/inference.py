@@ -7,14 +7,30 @@ from udet_ros.backends.backend import Precision
 from udet_ros.models.ssd.anchors import decode_boxes, decode_variances, make_anchors
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
-from udet_ros.models.ssd.packing import Packing
 from udet_ros.models.ssd.quantization import quantise
 from udet_ros.uncertainty.attenuation import class_moments
-from udet_ros.uncertainty.painting import Painter
+from udet_ros.uncertainty.heatmap import grid_shape
+from udet_ros.uncertainty.rasteriser import Rasteriser
+
+MAX_CANDIDATES = 1024
 
 
 class InferenceModule(nn.Module):
-    """Pixels to the best candidates and the heatmap's grid, with no data-dependent shape."""
+    """Pixels to the K best candidates of C classes, maps and scene features.
+
+    No shape depends on the data, and no value is read on the host, so a CUDA graph can replay it.
+
+    | Output | Shape | Present |
+    |---|---|---|
+    | `boxes` | 4 x K, in input pixels | always |
+    | `probabilities` | C x K | always |
+    | `box_variances` | 4 x K, in input pixels squared | with `Architecture.variances` |
+    | `class_variances` | C x K | with `Architecture.variances` |
+    | `heatmap` | H/16 x W/16 | with `Architecture.variances` |
+    | `scene` | F | always |
+    | `coverage` | H/8 x W/8 logits | with `Architecture.maps` |
+    | `blocked`, `inverted` | H/16 x W/16 logits | with `Architecture.maps` |
+    """
 
     anchors: Tensor
     each_class: Tensor
@@ -22,48 +38,51 @@ class InferenceModule(nn.Module):
     def __init__(self, model: Model, width: int, height: int, precision: Precision) -> None:
         """Fix the input size and the network's precision. Decoding is always float32."""
         super().__init__()
-        architecture, classes = model.header.architecture, len(model.classes)
-        self.packing = Packing(architecture, width, height)
+        self._architecture = model.header.architecture
+        self._width, self._height = width, height
         self._dtype = torch.float16 if precision == "float16" else torch.float32
         self.network = Network.of(model).to(self._dtype)
         if precision == "int8":
             quantise(self.network, model.header.int8)
-        self.register_buffer("anchors", make_anchors(architecture, height, width))
-        self.register_buffer("each_class", torch.eye(classes + 1))
-        self.painter = Painter(*self.packing.grid_shape)
+        self.register_buffer("anchors", make_anchors(self._architecture, height, width))
+        self.register_buffer("each_class", torch.eye(len(model.classes) + 1))
+        self._count = min(MAX_CANDIDATES, self.anchors.shape[1])
+        self.rasteriser = Rasteriser(*grid_shape((width, height)))
         self.eval()
 
-    def forward(self, image: Tensor) -> Tensor:
-        """Take 1 x H x W x 3 uint8 BGR. Return one float32 vector, so that one copy fetches it."""
-        return torch.cat([part.flatten() for part in self.parts(image).values()])
-
-    def parts(self, image: Tensor) -> dict[str, Tensor]:
-        """Return the outputs in `Packing`'s order. Those of candidates have one column each."""
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        """Take 1 x H x W x 3 uint8 BGR. Return float32 outputs by name."""
         # Permuting last lets OpenVINO keep the pixels' layout, which saves a millisecond.
         normalised = self.network.normalise(image.to(self._dtype)).permute(0, 3, 1, 2)
         features = self.network.backbone(normalised)
-        predictions = self.network.predict(features, self.packing.height, self.packing.width)
-        logits, logit_noise, offsets, box_noise = (output[0] for output in predictions[:4])
-        boxes = decode_boxes(offsets, self.anchors)
-        best = (logits[:-1].amax(dim=0) - logits[-1]).topk(self.packing.count).indices
+        predictions = self.network.predict(features, self._height, self._width)
+        logits = predictions.logits[0]
+        boxes = decode_boxes(predictions.offsets[0], self.anchors)
+        best = (logits[:-1].amax(dim=0) - logits[-1]).topk(self._count).indices
         best_boxes, best_logits = boxes.index_select(1, best), logits.index_select(1, best)
-        if self.packing.architecture.variances:
-            variances = logit_noise.exp()
-            means, spreads = class_moments(
-                best_logits, variances.index_select(1, best), self.each_class
+
+        outputs = {"boxes": best_boxes}
+        if self._architecture.variances:
+            logit_variances = predictions.logit_log_variances[0].exp()
+            means, variances = class_moments(
+                best_logits, logit_variances.index_select(1, best), self.each_class
             )
-            box_variances = decode_variances(box_noise.index_select(1, best), best_boxes)
-            # An anchor's heat is the variance of its likeliest class. Beyond the candidates,
-            # that is background.
-            heat = class_moments(logits, variances, self.each_class[-1:])[1][0]
-            likeliest = spreads.gather(0, best_logits.argmax(dim=0, keepdim=True))[0]
-            grid = self.painter(boxes, heat.scatter(0, best, likeliest))
-            parts = {
-                "probabilities": means[:-1],
-                "box_variances": box_variances,
-                "class_variances": spreads[:-1],
-                "heatmap": grid,
-            }
+            box_log_variances = predictions.box_log_variances[0].index_select(1, best)
+            # The heatmap shows the variance of each anchor's likeliest class. For an anchor that
+            # is not a candidate, that class is background.
+            _, background = class_moments(logits, logit_variances, self.each_class[-1:])
+            likeliest = variances.gather(0, best_logits.argmax(dim=0, keepdim=True))
+            outputs["probabilities"] = means[:-1]
+            outputs["box_variances"] = decode_variances(box_log_variances, best_boxes)
+            outputs["class_variances"] = variances[:-1]
+            outputs["heatmap"] = self.rasteriser(
+                boxes, background[0].scatter(0, best, likeliest[0])
+            )
         else:
-            parts = {"probabilities": best_logits.softmax(dim=0)[:-1]}
-        return {"boxes": best_boxes, **parts, "scene": features[0].float().mean(dim=(0, 2, 3))}
+            outputs["probabilities"] = best_logits.softmax(dim=0)[:-1]
+        outputs["scene"] = features[0].float().mean(dim=(0, 2, 3))
+        if self._architecture.maps:
+            outputs["coverage"] = predictions.coverage[0, 0]
+            outputs["blocked"] = predictions.view[0, 0]
+            outputs["inverted"] = predictions.view[0, 1]
+        return outputs

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,9 +21,7 @@ _CLIPPED_SHARE = 2e-5
 """Of a frame's activations. Keeping rare outliers would coarsen all the rest."""
 
 _FRAME_SHARE = 0.9
-"""A range holds on this share of the frames."""
-
-_Note = TypeVar("_Note")
+"""A layer's range is wide enough for this share of the frames."""
 
 
 class FakeQuantConv(nn.Module):
@@ -35,17 +32,18 @@ class FakeQuantConv(nn.Module):
         self.layer = layer
         self._gains = torch.tensor(inputs.gains or (1.0,) * layer.in_channels)[:, None, None]
         by_group = layer.weight.unflatten(0, (layer.groups, -1))
-        layer.weight.data = (by_group / self._gains.unflatten(0, (layer.groups, 1, -1))).flatten(
-            0, 1
-        )
+        gains_by_group = self._gains.unflatten(0, (layer.groups, 1, -1))
+        layer.weight.data = (by_group / gains_by_group).flatten(0, 1)
         self._levels = (-128, 127) if inputs.signed else (0, 255)
         self._step = inputs.limit / self._levels[1]
         self._weight_steps = (layer.weight.abs().amax(dim=(1, 2, 3)) / _WEIGHT_LEVELS).clamp(1e-9)
         self._zeros = torch.zeros_like(self._weight_steps, dtype=torch.int32)
         # Rounding the weights shifts the output's mean. Undoing that halves the error of int8.
-        lost = (layer.weight - self._weight()).sum(dim=(2, 3), keepdim=True)
+        rounding_error = (layer.weight - self._weight()).sum(dim=(2, 3), keepdim=True)
         means = torch.tensor(inputs.means)[None, :, None, None]
-        self._bias = functional.conv2d(means, lost, layer.bias, groups=layer.groups).flatten()
+        self._bias = functional.conv2d(
+            means, rounding_error, layer.bias, groups=layer.groups
+        ).flatten()
 
     def forward(self, features: Tensor) -> Tensor:
         """Convolve N x C x H x W features."""
@@ -67,9 +65,9 @@ def quantise(network: Network, inputs: dict[str, LayerInput]) -> None:
             network.set_submodule(name, FakeQuantConv(layer, inputs[name]))
 
 
-def measure_inputs(network: Network, canvases: Sequence[Image]) -> dict[str, LayerInput]:
+def measure_inputs(network: Network, images: Sequence[Image]) -> dict[str, LayerInput]:
     """Describe what each plain convolution receives, over H x W x 3 inputs of the network."""
-    peaks = _watch(network, canvases, lambda _, values: values.abs().amax(dim=0))
+    peaks = _observe_inputs(network, images, lambda _, values: values.abs().amax(dim=0))
     gains = {
         name: _gains(network.get_submodule(name), torch.stack(parts).quantile(_FRAME_SHARE, dim=0))
         for name, parts in peaks.items()
@@ -81,13 +79,13 @@ def measure_inputs(network: Network, canvases: Sequence[Image]) -> dict[str, Lay
         return bool(values.min() < 0), float(largest[-1]), values.mean(dim=0)
 
     inputs = {}
-    for name, records in _watch(network, canvases, describe).items():
+    for name, records in _observe_inputs(network, images, describe).items():
         signs, limits, means = zip(*records, strict=True)
         inputs[name] = LayerInput(
             signed=any(signs),
             limit=max(float(np.quantile(limits, _FRAME_SHARE)), 1e-6),
-            means=_short(torch.stack(means).mean(dim=0)),
-            gains=_short(gains[name]),
+            means=_four_digits(torch.stack(means).mean(dim=0)),
+            gains=_four_digits(gains[name]),
         )
     return inputs
 
@@ -108,19 +106,19 @@ def _gains(layer: nn.Module, peaks: Tensor) -> Tensor:
 
 
 def _floored(sizes: Tensor) -> Tensor:
-    """A channel that was silent here may not be on other frames."""
+    """Raise small magnitudes: a channel that is quiet on these frames may not be on others."""
     return sizes.clamp(min=float(sizes.median()) / 4 + 1e-6)
 
 
-def _short(values: Tensor) -> tuple[float, ...]:
+def _four_digits(values: Tensor) -> tuple[float, ...]:
     return tuple(float(f"{value:.4g}") for value in values.tolist())
 
 
-def _watch[Note](
-    network: Network, canvases: Sequence[Image], describe: Callable[[str, Tensor], Note]
-) -> dict[str, list[Note]]:
-    """Describe each convolution's input on each canvas, given its name and places x channels."""
-    seen: dict[str, list[Note]] = defaultdict(list)
+def _observe_inputs[Summary](
+    network: Network, images: Sequence[Image], describe: Callable[[str, Tensor], Summary]
+) -> dict[str, list[Summary]]:
+    """Describe each convolution's input on each image, given its name and places x channels."""
+    seen: dict[str, list[Summary]] = defaultdict(list)
 
     def record(name: str, _layer: nn.Module, inputs: tuple[Tensor]) -> None:
         seen[name].append(describe(name, inputs[0].permute(0, 2, 3, 1).flatten(0, 2)))
@@ -129,6 +127,6 @@ def _watch[Note](
         for name, layer in network.named_modules():
             if type(layer) is nn.Conv2d:
                 hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
-        for canvas in canvases:
-            network(torch.from_numpy(canvas)[None].permute(0, 3, 1, 2).float())
+        for image in images:
+            network(torch.from_numpy(image)[None].permute(0, 3, 1, 2).float())
     return seen

@@ -7,8 +7,10 @@ from torch.nn import functional
 from udet_ros.uncertainty.heatmap import CELL
 
 
-class Painter(nn.Module):
+class Rasteriser(nn.Module):
     """Finds each cell's largest value among the boxes that cover it, with no loop over boxes.
+
+    It gives what `heatmap.rasterise` does, by running a 2D sparse table in reverse.
 
     Four blocks whose sides are powers of two cover each box exactly. The value is written once
     for each block, into a table with a layer for each block shape. Each layer then hands its
@@ -48,7 +50,10 @@ class _Blocks(nn.Module):
         """Take A ends of spans, in pixels. Return 2 x A offsets."""
         start = (low / CELL).floor().clamp(0, self._cells - 1)
         end = (high / CELL).ceil().clamp(0, self._cells)
-        return self.offsets.index_select(1, (start * (self._cells + 1) + end).long())
+        # A NaN passes a float clamp and casts to any integer. An index out of range would be a
+        # device-side assertion on CUDA, after which the process cannot use the GPU.
+        spans = (start * (self._cells + 1) + end).long().clamp(0, self.offsets.shape[1] - 1)
+        return self.offsets.index_select(1, spans)
 
 
 def _push_down(table: Tensor, dim: int) -> Tensor:
