@@ -142,8 +142,7 @@ def test_a_looping_source_gets_new_tracks(rig, drive, sim_time):
 def test_bags_declare_the_types_that_are_on_the_wire(rig):
     for topic, output in OUTPUTS.items():
         (end,) = rig.node.get_publishers_info_by_topic(rig.publisher(topic, output.type).topic_name)
-        if hasattr(end, "topic_type_hash"):  # Not on Humble.
-            assert str(end.topic_type_hash) == typestore().hash_rihs01(end.topic_type)
+        assert str(end.topic_type_hash) == typestore().hash_rihs01(end.topic_type)
 
 
 def test_a_planner_imports_the_messages_without_torch():
