@@ -8,10 +8,10 @@ from typing import Any
 
 import psutil
 
-from benchmarks.rig import TYPES, Rig, loopback_ros, picture
+from benchmarks.rig import FACTORY, Rig, loopback_ros, picture
 from benchmarks.timing import Timing, kitti_frames
 from udet_ros import Detector
-from udet_ros.messages.common import camera_message, read_stamp, time_message
+from udet_ros.messages.common import camera_info_message, read_stamp, time_message
 from udet_ros.structures.camera import Frame
 
 _PERIOD_S = 0.1
@@ -73,13 +73,13 @@ def _stream(frames: Sequence[Frame], names: Sequence[str]) -> None:
         messages = [picture(frame.image, 0) for frame in frames]
         assert frames[0].camera
         for info in infos:
-            info.publish(camera_message(TYPES, messages[0].header, frames[0].camera))
+            info.publish(camera_info_message(FACTORY, messages[0].header, frames[0].camera))
         started = time.monotonic()
         for number in range(_FRAMES):
             rig.spin(started + (number + 1) * _PERIOD_S - time.monotonic())
             for camera in cameras:
                 message = messages[number % len(messages)]
-                message.header.stamp = time_message(TYPES, time.time_ns())
+                message.header.stamp = time_message(FACTORY, time.time_ns())
                 camera.publish(message)
         rig.spin(1)
         title, memory = f"{len(names)} x 10 Hz, image to boxes", process.memory_info().rss / 1e6

@@ -17,8 +17,8 @@ from udet_ros import Detector
 from udet_ros.datasets.splits import read_split
 from udet_ros.io.bag_writer import create_bag
 from udet_ros.io.images import list_images
-from udet_ros.messages.common import camera_message, header_message
-from udet_ros.messages.stored import StoredTypes
+from udet_ros.messages.common import camera_info_message, header_message
+from udet_ros.messages.stored import BagMessageFactory
 from udet_ros.models.ssd.file import Model
 from udet_ros.training.distributed import DistributedContext
 from udet_ros.training.loop import train
@@ -31,7 +31,7 @@ _STEPS = 20
 
 def run(options: Namespace) -> None:
     """Measure both."""
-    frames, types = kitti_frames(options.data), StoredTypes()
+    frames, factory = kitti_frames(options.data), BagMessageFactory()
     bare = race({"": Detector.load()}, [frame.image for frame in frames])[""].median
     files = list(list_images(options.data / DRIVE / "image_02/data").values())
     print(f"bare detector: {1000 / bare:.1f} frames a second")
@@ -39,12 +39,14 @@ def run(options: Namespace) -> None:
         for count in (150, 1500):
             with create_bag(path := Path(name) / f"bag{count}") as bag:
                 for number in range(count):
-                    header = header_message(types, stamp := (number + 1) * 10**8, "optical")
+                    header = header_message(factory, stamp := (number + 1) * 10**8, "optical")
                     data = np.frombuffer(files[number % len(files)].read_bytes(), np.uint8)
-                    image = types("sensor_msgs/CompressedImage", header=header, data=data)
+                    image = factory("sensor_msgs/CompressedImage", header=header, data=data)
                     assert frames[0].camera
                     bag.write(
-                        "/camera_info", stamp, camera_message(types, header, frames[0].camera)
+                        "/camera_info",
+                        stamp,
+                        camera_info_message(factory, header, frames[0].camera),
                     )
                     bag.write("/image/compressed", stamp, image)
             seconds, whole, memory = _detect(path)

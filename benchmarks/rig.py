@@ -16,14 +16,15 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
-from udet_ros.messages.common import header_message, image_message
+from udet_ros.messages.common import header_message
+from udet_ros.messages.images import image_message
 from udet_ros.messages.outputs import OUTPUTS
+from udet_ros.ros.topics import RosMessageFactory, message_class
 from udet_ros.ros.transport import PROFILE_VARIABLES, profile_variable
-from udet_ros.ros.types import RosTypes, message_class
 from udet_ros.utils.arrays import Image
 from udet_ros.utils.files import SHARE
 
-TYPES = RosTypes()
+FACTORY = RosMessageFactory()
 PATIENCE_S = 90
 """Only a failure waits this long."""
 
@@ -153,4 +154,4 @@ class Rig:
 
 def picture(image: Image, stamp: int, frame_id: str = "optical") -> Any:
     """Build an Image message, stamped in nanoseconds."""
-    return image_message(TYPES, header_message(TYPES, stamp, frame_id), image)
+    return image_message(FACTORY, header_message(FACTORY, stamp, frame_id), image)

@@ -11,9 +11,9 @@ import numpy as np
 import psutil
 from rclpy.qos import qos_profile_sensor_data
 
-from benchmarks.rig import TYPES, Rig, loopback_ros, picture
+from benchmarks.rig import FACTORY, Rig, loopback_ros, picture
 from benchmarks.timing import Timing, kitti_frames
-from udet_ros.messages.common import camera_message, read_stamp, time_message
+from udet_ros.messages.common import camera_info_message, read_stamp, time_message
 
 CAMERAS = ("a", "b", "c", "d")
 _RATE_HZ = 30
@@ -23,14 +23,14 @@ _MAX_GROWTH = 0.02
 
 def run(options: Namespace) -> None:
     """Exit with an error if the node dies, grows or loses count."""
-    frames, chance = kitti_frames(options.data), random.Random(0)
+    frames, rng = kitti_frames(options.data), random.Random(0)
     good, bad = (
         [picture(frame.image, 0) for frame in frames],
         [picture(frames[0].image, 0) for _ in range(3)],
     )
     bad[0].encoding, bad[1].step, bad[2].height = "unheard_of", 7, 100_000
     assert frames[0].camera
-    info = camera_message(TYPES, good[0].header, frames[0].camera)
+    info = camera_info_message(FACTORY, good[0].header, frames[0].camera)
     sent: dict[int, float] = {}
     lags: list[tuple[float, float]] = []
 
@@ -53,35 +53,37 @@ def run(options: Namespace) -> None:
             tick += 1
             rig.spin(max(started + tick / _RATE_HZ - time.monotonic(), 0.002))
             if tick % _RESTART_EVERY == 0:
-                number = chance.randrange(len(CAMERAS))
+                number = rng.randrange(len(CAMERAS))
                 rig.node.destroy_publisher(publishers[number])
-                qos = chance.choice([5, qos_profile_sensor_data])
+                qos = rng.choice([5, qos_profile_sensor_data])
                 publishers[number] = rig.publisher(f"{CAMERAS[number]}/image", qos=qos)
             stamp = 10**9 + tick % _JUMP_EVERY * 10**9 // _RATE_HZ
             sent[stamp] = time.monotonic()
             for publisher in publishers:
-                message = chance.choice(bad) if chance.random() < 0.01 else good[tick % len(good)]
-                message.header.stamp = time_message(TYPES, stamp)
+                message = rng.choice(bad) if rng.random() < 0.01 else good[tick % len(good)]
+                message.header.stamp = time_message(FACTORY, stamp)
                 publisher.publish(message)
             if tick % _RATE_HZ == 0:
                 for publisher in infos:
                     publisher.publish(info)
                 memory.append((time.monotonic() - started, process.memory_info().rss / 1e6))
         rig.spin(3)
-        faults = ["the node died"] * (node.popen.poll() is not None)
+        faults = [] if node.popen.poll() is None else ["the node died"]
         print(f"each camera sent {tick} frames in {options.minutes:g} minutes")
         for name in CAMERAS:
-            fates = {
-                fate: int(rig.status(name)[fate]) for fate in ("processed", "dropped", "refused")
-            }
-            print(f"{name}: received {rig.status(name)['received']}, {fates}")
-            faults += ["counts differ"] * (int(rig.status(name)["received"]) != sum(fates.values()))
-    for title, part in zip(("first", "last"), np.array_split(np.array(lags), 10)[::9], strict=True):
+            status = rig.status(name)
+            counts = {key: int(status[key]) for key in ("processed", "dropped", "refused")}
+            print(f"{name}: received {status['received']}, {counts}")
+            if int(status["received"]) != sum(counts.values()):
+                faults.append("counts differ")
+    tenths = np.array_split(np.array(lags), 10)
+    for title, part in (("first", tenths[0]), ("last", tenths[-1])):
         print(f"lag in the {title} tenth {Timing.of(part[:, 1].tolist())}")
     # Frames in flight come and go, so each figure is the median of half a minute.
     if settled := [size for at, size in memory if at > 60]:
         first, last = np.median(settled[:30]), np.median(settled[-30:])
         print(f"resident memory {first:.1f} MB after a minute, {last:.1f} MB at the end")
-        faults += ["memory grew"] * bool(last > first * (1 + _MAX_GROWTH))
+        if last > first * (1 + _MAX_GROWTH):
+            faults.append("memory grew")
     if faults:
         sys.exit("; ".join(faults))

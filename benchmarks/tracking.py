@@ -16,7 +16,7 @@ from benchmarks.timing import DRIVE
 from udet_ros import Detections, Detector
 from udet_ros.io.sources import open_source
 from udet_ros.scene.localization import Positions
-from udet_ros.scene.tracking import Tracker
+from udet_ros.scene.tracking import KalmanTracker
 from udet_ros.structures.annotations import UNSCORED
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.utils.arrays import Floats, Ints
@@ -33,12 +33,12 @@ class Tracked(NamedTuple):
     boxes: Floats
 
 
-Follow = Callable[[Detections, int], Tracked]
+type Follow = Callable[[Detections, int], Tracked]
 
 
 def ours(constant: Floats | None = None) -> Follow:
     """Return our tracker, with each detection's covariance or with one 4 x 4 for all."""
-    tracker = Tracker()
+    tracker = KalmanTracker()
 
     def follow(found: Detections, stamp: int) -> Tracked:
         if constant is not None:
@@ -82,9 +82,9 @@ def score(labels: Path, outputs: Sequence[Tracked]) -> Counter[str]:
         counts.update(labels=len(truths), outputs=int((~excused).sum()))
         together.update((truths[i], ids[j]) for i, j in zip(*np.nonzero(near), strict=True))
         kept = np.array([last.get(truth, -1) for truth in truths])[:, None] == ids
-        for i, j in zip(
-            *linear_sum_assignment(near * (overlaps + kept), maximize=True), strict=True
-        ):
+        # As in CLEAR MOT, the last frame's pairs are kept wherever they still overlap.
+        gains = np.where(near, overlaps + kept, 0)
+        for i, j in zip(*linear_sum_assignment(gains, maximize=True), strict=True):
             if near[i, j]:
                 counts["switches"] += last.get(truths[i], ids[j]) != ids[j]
                 last[truths[i]] = ids[j]

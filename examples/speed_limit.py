@@ -32,7 +32,7 @@ class SpeedLimit(Node):  # type: ignore[misc]
         limit = {"ok": TOP_SPEED, "degraded": TOP_SPEED / 2, "blind": 0.0}[message.state]
         for found in message.detections:
             # An unknown position has huge variances, so it counts as right ahead.
-            across, _, along = found.position_covariance[::4] ** 0.5
+            across, _, along = found.position_covariance.reshape(3, 3).diagonal() ** 0.5
             if abs(found.position.x) - found.size.x / 2 - 2 * across < HALF_LANE:
                 room = max(found.position.z - found.size.z / 2 - 2 * along - MARGIN, 0)
                 safe = (2 * BRAKING * room) ** 0.5
@@ -48,7 +48,7 @@ class SpeedLimit(Node):  # type: ignore[misc]
     def publish(self) -> None:
         """A topic that has gone silent allows no speed at all."""
         now = time.monotonic()
-        limit = min(speed * (now - heard < SILENCE) for speed, heard in self.limits.values())
+        limit = min(speed if now - at < SILENCE else 0 for speed, at in self.limits.values())
         self.publisher.publish(Float32(data=float(limit)))
 
 

@@ -54,7 +54,10 @@ def _player(context: LaunchContext) -> list[Node]:
         IfCondition(LaunchConfiguration(name)).evaluate(context) for name in ("rviz", "loop")
     )
     flags = [f"--{name}={given[name]}" for name in PLAYER_OPTIONS if given[name]]
-    flags += ["--loop"] * looping + ["--compressed"] * (given["image_transport"] == "compressed")
+    if looping:
+        flags.append("--loop")
+    if given["image_transport"] == "compressed":
+        flags.append("--compressed")
 
     def finished(event: ProcessExited, _context: LaunchContext) -> list[Action]:
         """RViz stays open after a replay that went well."""

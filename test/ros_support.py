@@ -5,7 +5,7 @@ from itertools import count
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 
-from benchmarks.rig import TYPES, picture
+from benchmarks.rig import FACTORY, picture
 from udet_ros.messages.common import header_message, read_stamp
 
 QUICK = {"warm_up_sizes": "640x272", "device": "cpu"}
@@ -20,7 +20,7 @@ def answer(rig, camera, image, topic=OWN, **fields):
     def publish():
         sent.add(stamp := next(stamps))
         if hasattr(image, "header"):
-            image.header = header_message(TYPES, stamp, "optical")
+            image.header = header_message(FACTORY, stamp, "optical")
         camera.publish(image if hasattr(image, "header") else picture(image, stamp, **fields))
 
     def answers():

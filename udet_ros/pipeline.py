@@ -7,15 +7,20 @@ from udet_ros.detector import Detector
 from udet_ros.scene.grid import Footprints, Grid, risk_grid, unknown_grid
 from udet_ros.scene.localization import Localizer, Positions
 from udet_ros.scene.mask import Mask
-from udet_ros.scene.tracking import Tracker, Tracks
+from udet_ros.scene.tracking import KalmanTracker, Tracker, Tracks
 from udet_ros.settings import CameraSettings
-from udet_ros.structures.camera import CameraInfo, CameraModel, Frame
+from udet_ros.structures.camera import CameraInfo, Frame
 from udet_ros.structures.detections import Result
-from udet_ros.structures.transforms import Extrinsics
+from udet_ros.structures.transforms import LEVEL, Extrinsics
 from udet_ros.utils.errors import UdetError
 
+_RECTIFIED = {"auto": None, "raw": False, "rectified": True}
+"""By `CameraSettings.optics`."""
+
+# Settings and calibrations rarely change, so what follows from them is kept between frames.
 _mask = lru_cache(32)(Mask)
-_lens = lru_cache(32)(CameraInfo.model)
+_camera_model = lru_cache(32)(CameraInfo.model)
+_pitched = lru_cache(32)(Extrinsics.pitched)
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,18 @@ class Scene:
     result: Result
     positions: Positions
     tracks: Tracks
-    lens: CameraModel | None
-    localization_error: str
+    localization_error: str = ""
     """Why this frame can have no positions. Empty if it can."""
+
+    @property
+    def extrinsics(self) -> Extrinsics:
+        """The frame's extrinsics or, if they are unknown, those of a level camera."""
+        return self.frame.extrinsics or LEVEL
 
     @cached_property
     def footprints(self) -> Footprints:
-        """The located objects, seen from above. An unknown mounting is taken as level."""
-        return Footprints.of(self.positions, self.frame.extrinsics or Extrinsics(0))
+        """The located objects, seen from above."""
+        return Footprints.of(self.positions, self.extrinsics)
 
     @cached_property
     def grid(self) -> Grid:
@@ -47,16 +56,29 @@ class Pipeline:
     """Turns one camera's frames into scenes. `detector` and `settings` may be replaced."""
 
     def __init__(
-        self, detector: Detector, settings: CameraSettings | None = None, *, track: bool = True
+        self,
+        detector: Detector,
+        settings: CameraSettings | None = None,
+        *,
+        localizer: Localizer | None = None,
+        tracker: Tracker | None = None,
     ) -> None:
-        """Without `track`, frames are unrelated pictures, and get no ids or velocities."""
-        self.detector, self.settings = detector, settings or CameraSettings()
-        calibration = detector.calibration
-        self._locate = Localizer(
-            detector.model.classes, calibration.size_priors, calibration.ranges
+        """Assemble the parts.
+
+        Args:
+            detector: Finds the objects in an image.
+            settings: The camera's mask, mounting and optics.
+            localizer: By default, one with the object sizes that the detector was calibrated with.
+            tracker: By default a `KalmanTracker`. Unrelated pictures need a `NullTracker`.
+        """
+        self.detector = detector
+        self.settings = settings or CameraSettings()
+        classes, calibration = detector.model.classes, detector.calibration
+        self._localizer = localizer or Localizer(
+            classes, calibration.size_priors, calibration.ranges
         )
-        self._tracker = Tracker() if track else None
-        self._last_size = (0, 0)
+        self._tracker = tracker or KalmanTracker()
+        self._image_size = (0, 0)
 
     def __call__(self, frame: Frame) -> Scene:
         """Process the camera's next frame."""
@@ -64,33 +86,27 @@ class Pipeline:
 
     def build_scene(self, frame: Frame, result: Result) -> Scene:
         """Do all that follows detection."""
-        settings, size = self.settings, result.image_size
+        settings = self.settings  # Another thread may replace them, so they are read once.
         if settings.mask:
-            hidden = _mask(settings.mask).hides(result.detections.boxes, size)
+            hidden = _mask(settings.mask).hides(result.detections.boxes, result.image_size)
             result = replace(result, detections=result.detections[~hidden])
         if settings.camera_height:
-            extrinsics = Extrinsics.pitched(settings.camera_height, settings.camera_pitch)
+            extrinsics = _pitched(settings.camera_height, settings.camera_pitch)
             frame = replace(frame, extrinsics=extrinsics)
-        detections = result.detections
-        lens, localization_error, positions = None, "", Positions.unknown(len(detections))
+
         try:
-            lens = self._find_lens(frame.camera, size)
-            positions = self._locate(detections, size, lens, frame.extrinsics)
+            positions, localization_error = self._locate(frame, result, settings), ""
         except UdetError as error:
-            localization_error = str(error)
+            positions, localization_error = Positions.unknown(len(result.detections)), str(error)
 
-        if self._tracker is None:
-            tracks = Tracks.unknown(len(detections))
-        else:
-            if size != self._last_size:
-                self._tracker.reset()
-            self._last_size = size
-            tracks = self._tracker(detections, positions, frame.stamp)
-        return Scene(frame, result, positions, tracks, lens, localization_error)
+        if result.image_size != self._image_size:  # Tracks are in the old image's pixels.
+            self._tracker.reset()
+            self._image_size = result.image_size
+        tracks = self._tracker(result.detections, positions, frame.stamp)
+        return Scene(frame, result, positions, tracks, localization_error)
 
-    def _find_lens(self, camera: CameraInfo | None, size: tuple[int, int]) -> CameraModel:
-        if camera is None:
+    def _locate(self, frame: Frame, result: Result, settings: CameraSettings) -> Positions:
+        if frame.camera is None:
             raise UdetError("there is no camera calibration")
-        if not self.detector.calibration.size_priors:
-            raise UdetError("the model knows no object sizes; run `udet calibrate`")
-        return _lens(camera, size, {"raw": False, "rectified": True}.get(self.settings.optics))
+        camera = _camera_model(frame.camera, result.image_size, _RECTIFIED[settings.optics])
+        return self._localizer(result.detections, result.image_size, camera, frame.extrinsics)

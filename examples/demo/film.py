@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from udet_ros.io.bag_reader import Bag
+from udet_ros.io.frame_source import ReadErrors
 from udet_ros.io.images import write_image
-from udet_ros.io.source import ReadErrors
 from udet_ros.io.video import VideoWriter
 from udet_ros.messages.common import read_stamp, read_transforms
 from udet_ros.messages.images import decode_message
@@ -27,9 +27,9 @@ def make_film(bag_path: Path, video_path: Path, still_path: Path) -> None:
     }
     extrinsics = Extrinsics(0)
     for _, message in bag.messages(["/tf_static"]):
-        for child, link in read_transforms(message).items():
-            if child.endswith("_ground"):
-                extrinsics = Extrinsics(0, tuple(-link.pose[:3, 2]))
+        for link in read_transforms(message):
+            if link.child.endswith("_ground"):
+                extrinsics = Extrinsics(0, tuple(link.pose.rotation.apply([0, 0, -1])))
     located = any(item.position_valid for items in found.values() for item in items)
     video, best, still = VideoWriter(video_path), -1.0, None
     for _, overlay in bag.messages(["/overlay"]):
@@ -56,5 +56,5 @@ def _from_above(items: list[Any], extrinsics: Extrinsics, height: int) -> Image:
         Positions(valid, vectors("position"), covariances, vectors("size")), extrinsics
     )
     grid = risk_grid(feet, np.array([item.score for item in items]))
-    velocities = vectors("velocity")[feet.indices] @ extrinsics.ground_pose[:3, :2]
+    velocities = vectors("velocity")[feet.indices] @ extrinsics.ground_axes[:, :2]
     return draw_top_down(grid, feet, velocities, [items[i].class_id for i in feet.indices], height)

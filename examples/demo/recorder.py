@@ -15,11 +15,10 @@ from rclpy.node import Node
 from rclpy.serialization import deserialize_message
 
 from udet_ros.io.bag_writer import BagWriter, create_bag
-from udet_ros.messages.common import read_stamp
+from udet_ros.messages.common import full_name, read_stamp
 from udet_ros.messages.outputs import OUTPUTS
-from udet_ros.messages.types import full_name
 from udet_ros.ros.process import ros_context
-from udet_ros.ros.types import latched, message_class
+from udet_ros.ros.topics import latched, message_class
 from udet_ros.utils.files import atomic_write
 
 LATCHED = {"label_info": "vision_msgs/LabelInfo", "tf_static": "tf2_msgs/TFMessage"}

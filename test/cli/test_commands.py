@@ -12,9 +12,9 @@ from support import udet
 from udet_ros import Detector, __version__
 from udet_ros.datasets.splits import read_split
 from udet_ros.io.bag_reader import Bag
+from udet_ros.io.frame_source import ReadErrors
 from udet_ros.io.images import read_image, write_image
 from udet_ros.io.kitti import read_annotations
-from udet_ros.io.source import ReadErrors
 from udet_ros.io.sources import open_source
 from udet_ros.training.selection import spread_out
 
@@ -83,7 +83,7 @@ def test_kitti2bag_takes_all_four_cameras(drive, tmp_path):
             tmp_path / "bag", topic="/kitti/camera_color_left/image_raw"
         ).transforms
     }
-    baseline = np.linalg.solve(links["camera_color_left"], links["camera_color_right"])[:3, 3]
+    baseline = (links["camera_color_left"].inv() * links["camera_color_right"]).translation
     np.testing.assert_allclose(baseline, (0.53, 0, 0), atol=0.01)
 
 

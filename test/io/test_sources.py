@@ -9,16 +9,17 @@ from udet_ros.io.bag_writer import create_bag
 from udet_ros.io.images import write_image
 from udet_ros.io.sources import open_source
 from udet_ros.io.video import VideoWriter
-from udet_ros.messages.common import camera_message, header_message, image_message
-from udet_ros.messages.stored import StoredTypes, typestore
+from udet_ros.messages.common import camera_info_message, header_message
+from udet_ros.messages.images import image_message
+from udet_ros.messages.stored import BagMessageFactory, typestore
 
-TYPES = StoredTypes()
+FACTORY = BagMessageFactory()
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 300, 400, 3), dtype=np.uint8)
 IMAGE = "sensor_msgs/msg/Image"
 
 
 def message(number):
-    return image_message(TYPES, header_message(TYPES, number + 1, "optical"), IMAGES[number])
+    return image_message(FACTORY, header_message(FACTORY, number + 1, "optical"), IMAGES[number])
 
 
 def write_ros2(path, storage="mcap", topics=("/front/image_raw",), numbers=range(12)):
@@ -26,7 +27,7 @@ def write_ros2(path, storage="mcap", topics=("/front/image_raw",), numbers=range
         for number in numbers:
             for topic in topics:
                 bag.write(topic, number + 1, message(number))
-            info = camera_message(TYPES, message(number).header, pinhole((400, 300)))
+            info = camera_info_message(FACTORY, message(number).header, pinhole((400, 300)))
             bag.write("/front/camera_info", number + 1, info)
     return next(file for file in path.iterdir() if file.suffix != ".yaml")
 
@@ -58,7 +59,7 @@ def test_a_ros2_bag_reads_as_a_folder_a_file_and_without_metadata(tmp_path, stor
     assert_reads(open_source(file))
     (file.parent / "metadata.yaml").unlink()
     assert_reads(source := open_source(file.parent))
-    source.losses.check()
+    source.errors.check()
 
 
 @pytest.mark.parametrize("mode", ["FILE", "MESSAGE"])
@@ -97,7 +98,7 @@ def test_a_cut_off_bag_gives_what_is_left_and_reports_the_loss(tmp_path, write):
     file.write_bytes(file.read_bytes()[: int(0.7 * file.stat().st_size)])
     assert_reads(source := open_source(file.parent), least=5, most=9)
     with pytest.raises(UdetError, match="damaged"):
-        source.losses.check()
+        source.errors.check()
 
 
 def test_several_cameras_are_listed_and_one_can_be_chosen(tmp_path):
@@ -124,7 +125,7 @@ def test_a_folder_is_read_in_natural_order_past_a_bad_file(tmp_path):
     source = open_source(tmp_path)
     assert [frame.name for frame in source.frames()] == ["2", "10"]
     with pytest.raises(UdetError, match=r"3\.png"):
-        source.losses.check()
+        source.errors.check()
 
 
 def test_a_video_keeps_its_frames_and_pace(tmp_path):

@@ -9,9 +9,9 @@ import pytest
 
 from udet_ros import UdetError
 from udet_ros.messages.images import decode_file, decode_message
-from udet_ros.messages.stored import StoredTypes
+from udet_ros.messages.stored import BagMessageFactory
 
-TYPES = StoredTypes()
+FACTORY = BagMessageFactory()
 COLOUR = (200, 120, 40)
 BGR = np.full((8, 1242, 3), COLOUR, np.uint8)
 
@@ -24,11 +24,11 @@ def raw(pixels, encoding, padding=0, **changes):
         "step": rows.shape[1],
         "data": rows.ravel(),
     }
-    return TYPES("sensor_msgs/Image", encoding=encoding, **fields | changes)
+    return FACTORY("sensor_msgs/Image", encoding=encoding, **fields | changes)
 
 
 def compressed(data, form="jpeg"):
-    return TYPES("sensor_msgs/CompressedImage", format=form, data=np.frombuffer(data, np.uint8))
+    return FACTORY("sensor_msgs/CompressedImage", format=form, data=np.frombuffer(data, np.uint8))
 
 
 def bayer(order):

@@ -4,21 +4,21 @@ from support import detections_of, pinhole, result_of
 
 from udet_ros.messages.common import header_message
 from udet_ros.messages.outputs import OUTPUTS
-from udet_ros.messages.stored import StoredTypes, typestore
+from udet_ros.messages.stored import BagMessageFactory, typestore
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.visualization.overlay import draw_overlay
 
-TYPES = StoredTypes()
+FACTORY = BagMessageFactory()
 GREY = np.full((375, 1242, 3), 90, np.uint8)
 
 
 def messages_of(detector, state="ok", **camera):
     result = result_of(detections_of([300, 185, 400, 245], 4), state=state)
     scene = Pipeline(detector).build_scene(Frame(GREY, 5, "optical", **camera), result)
-    header = header_message(TYPES, 5, "optical")
-    return {topic: output.build(TYPES, header, scene) for topic, output in OUTPUTS.items()}
+    header = header_message(FACTORY, 5, "optical")
+    return {topic: output.build(FACTORY, header, scene) for topic, output in OUTPUTS.items()}
 
 
 def test_what_is_unknown_has_huge_variances_or_is_absent(detector):

@@ -6,7 +6,7 @@ import numpy as np
 from rclpy.qos import ReliabilityPolicy, qos_profile_sensor_data
 from ros_support import OWN, QUICK, answer, assert_clean_exit, stamps
 
-from benchmarks.rig import TYPES, picture
+from benchmarks.rig import FACTORY, picture
 from udet_ros.messages.common import read_stamp
 
 
@@ -146,8 +146,8 @@ def test_cameras_are_independent(rig, street):
         rig.listen(f"{name}/{OWN}")
 
     def packed(image):
-        data = TYPES.numbers(cv2.imencode(".jpg", image)[1].ravel())
-        return TYPES("sensor_msgs/CompressedImage", format="jpeg", data=data)
+        data = FACTORY.numbers(cv2.imencode(".jpg", image)[1].ravel())
+        return FACTORY("sensor_msgs/CompressedImage", format="jpeg", data=data)
 
     flood = packed(cv2.resize(street, (1280, 544)))
 

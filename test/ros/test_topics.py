@@ -7,21 +7,27 @@ import pytest
 from cv_bridge import CvBridge
 from rclpy.serialization import deserialize_message
 from ros_support import OWN, QUICK, answer, assert_clean_exit
+from scipy.spatial.transform import RigidTransform
 from support import pinhole, udet
 
-from benchmarks.rig import TYPES, picture
+from benchmarks.rig import FACTORY, picture
 from udet_ros.io.bag_reader import Bag
-from udet_ros.io.source import ReadErrors
-from udet_ros.messages.common import camera_message, read_stamp, read_transforms, transforms_message
+from udet_ros.io.frame_source import ReadErrors
+from udet_ros.messages.common import (
+    camera_info_message,
+    read_stamp,
+    read_transforms,
+    transforms_message,
+)
 from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import typestore
-from udet_ros.ros.types import latched
+from udet_ros.ros.topics import latched
 from udet_ros.structures.camera import CameraInfo
-from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Transform
+from udet_ros.structures.transforms import OPTICAL_IN_BODY, Transform
 
 
 def info(camera):
-    return camera_message(TYPES, TYPES("std_msgs/Header"), camera)
+    return camera_info_message(FACTORY, FACTORY("std_msgs/Header"), camera)
 
 
 def assert_same(a, b):
@@ -86,18 +92,21 @@ def test_metric_output_comes_with_a_usable_camera_info_and_says_why_not(rig, str
     assert 1 < car.position.z < 60
     assert "camera_height" in rig.status()["risk_grid"]
 
-    pose = np.eye(4)
-    pose[:3, :3], pose[2, 3] = LEVEL_TO_OPTICAL.T, 1.4
-    mounting = transforms_message(TYPES, 0, [Transform("base_footprint", "mounted", pose)])
+    pose = RigidTransform.from_translation([0, 0, 1.4]) * OPTICAL_IN_BODY
+    mounting = transforms_message(FACTORY, 0, [Transform("base_footprint", "mounted", pose)])
     rig.publisher("/tf_static", "tf2_msgs/TFMessage", latched()).publish(mounting)
     links = {}
-    rig.listen(
-        "/tf_static", "tf2_msgs/TFMessage", latched(9), lambda m: links.update(read_transforms(m))
-    )
+
+    def take_links(message):
+        links.update({link.child: link.pose for link in read_transforms(message)})
+
+    rig.listen("/tf_static", "tf2_msgs/TFMessage", latched(9), take_links)
     grid = answer(rig, camera, street, "risk_grid", frame_id="mounted")
     assert (min(grid.data), 0 in grid.data, max(grid.data) > 10) == (-1, False, True)
     rig.until(lambda: grid.header.frame_id in links)
-    np.testing.assert_allclose(pose @ links[grid.header.frame_id].pose, np.eye(4), atol=1e-9)
+    np.testing.assert_allclose(
+        (pose * links[grid.header.frame_id]).as_matrix(), np.eye(4), atol=1e-9
+    )
 
     rig.listen("markers")
     rig.until(lambda: max(rig.heard["risk_grid"][-1].data) == -1)  # The camera is now stale.

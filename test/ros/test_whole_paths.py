@@ -9,8 +9,8 @@ from ros_support import OWN, answer
 
 from benchmarks.rig import PATIENCE_S, Process
 from udet_ros.io.bag_reader import Bag
+from udet_ros.io.frame_source import ReadErrors
 from udet_ros.io.images import read_image, write_image
-from udet_ros.io.source import ReadErrors
 from udet_ros.io.sources import open_source
 
 needs_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="needs a full ROS install")

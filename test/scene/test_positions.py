@@ -11,6 +11,7 @@ from udet_ros.io.images import read_image
 from udet_ros.models.ssd.file import Model
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.localization import Localizer
+from udet_ros.scene.tracking import NullTracker
 from udet_ros.structures.calibration import RangeCalibration
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.transforms import Extrinsics
@@ -24,13 +25,15 @@ CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 def seen(camera, extrinsics, x, z, size):
     """Return the box of a cuboid that stands on the ground, and its centre in the optical frame."""
     centre = np.array([x, extrinsics.height - size[1] / 2, z])
-    points = (centre + CORNERS * size) @ extrinsics.levelling
+    points = (centre + CORNERS * size) @ extrinsics.optical_to_level
     matrix, distortion = (
         np.reshape(camera.matrix, (3, 3)),
         np.array(camera.distortion or (0.0,) * 5),
     )
     pixels = cv2.projectPoints(points, np.zeros(3), np.zeros(3), matrix, distortion)[0][:, 0] + 0.5
-    return np.concatenate([pixels.min(axis=0), pixels.max(axis=0)]), centre @ extrinsics.levelling
+    return np.concatenate(
+        [pixels.min(axis=0), pixels.max(axis=0)]
+    ), centre @ extrinsics.optical_to_level
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -100,7 +103,7 @@ def test_a_cut_box_a_doubtful_class_and_a_loose_box_each_widen_it():
 
 @pytest.mark.parametrize(("zoom", "left", "top"), [(1.5, 0, 0), (0.75, 0, 0), (1, 180, 55)])
 def test_real_positions_survive_rescaling_and_cropping(detector, data, zoom, left, top):
-    pipeline, shifts = Pipeline(detector.tuned(min_score=0.8), track=False), []
+    pipeline, shifts = Pipeline(detector.tuned(min_score=0.8), tracker=NullTracker()), []
     for frame in read_split(data / "kitti", "calib").frames[::16]:
         image = read_image(frame.image)
         other = cv2.resize(image[top:370, left:1224], None, fx=zoom, fy=zoom)

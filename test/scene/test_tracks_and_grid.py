@@ -5,7 +5,7 @@ from support import SEEDS, detections_of, pinhole, result_of
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.grid import CELL_M, ORIGIN_M, SHAPE, Footprints, risk_grid
 from udet_ros.scene.localization import Positions
-from udet_ros.scene.tracking import Tracker
+from udet_ros.scene.tracking import KalmanTracker
 from udet_ros.settings import CameraSettings
 from udet_ros.structures.camera import Frame
 
@@ -20,7 +20,7 @@ def step(tracker, tenths, boxes, deviation=2.0):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_ids_survive_crossing_and_dropped_frames(seed):
-    random, tracker = np.random.default_rng(seed), Tracker()
+    random, tracker = np.random.default_rng(seed), KalmanTracker()
     for tenth in [*range(1, 12), *range(16, 40)]:
         boxes = [
             [15 * tenth, 100, 15 * tenth + 80, 160],
@@ -32,7 +32,7 @@ def test_ids_survive_crossing_and_dropped_frames(seed):
 
 
 def test_a_missed_object_is_not_reported_and_keeps_its_id_for_a_second():
-    tracker, box = Tracker(), [100, 100, 160, 150]
+    tracker, box = KalmanTracker(), [100, 100, 160, 150]
     assert step(tracker, 1, box).ids.tolist() == [1]
     assert step(tracker, 2, []).ids.tolist() == []
     assert step(tracker, 6, box).ids.tolist() == [1]
@@ -42,13 +42,13 @@ def test_a_missed_object_is_not_reported_and_keeps_its_id_for_a_second():
 
 
 def test_time_that_jumps_back_resets_and_never_reuses_an_id():
-    tracker, box = Tracker(), [100, 100, 160, 150]
+    tracker, box = KalmanTracker(), [100, 100, 160, 150]
     assert [step(tracker, tenth, box).ids[0] for tenth in (5, 6, 1, 2, 2)] == [1, 1, 2, 2, 3]
 
 
 def test_a_jump_is_forgiven_only_in_a_detection_that_says_it_is_loose():
     def last_id(deviation):
-        tracker = Tracker()
+        tracker = KalmanTracker()
         for tenth in range(1, 9):
             step(tracker, tenth, [100, 100, 160, 150], 0.5)
         return step(tracker, 9, [100, 130, 160, 180], deviation).ids[0]
@@ -58,7 +58,7 @@ def test_a_jump_is_forgiven_only_in_a_detection_that_says_it_is_loose():
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_velocity_converges_inside_its_covariance(seed):
-    random, tracker, truth = np.random.default_rng(seed), Tracker(), np.array([1.0, 0, -8])
+    random, tracker, truth = np.random.default_rng(seed), KalmanTracker(), np.array([1.0, 0, -8])
     for tenth in [0, 1, 2, 5, 6, *range(9, 25)]:
         centre = np.array([2, 1, 40]) + truth * tenth / 10 + random.normal(0, 0.3, (1, 3))
         placed = Positions(np.array([True]), centre, np.eye(3)[None] * 0.09, np.ones((1, 3)))

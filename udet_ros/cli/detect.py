@@ -39,28 +39,30 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Detect objects in stored frames, without ROS, and write DIR/detections.jsonl."""
+    from udet_ros.io.frame_source import read_ahead
     from udet_ros.io.results import result_writer
-    from udet_ros.io.source import read_ahead
     from udet_ros.pipeline import Pipeline
+    from udet_ros.scene.tracking import KalmanTracker, NullTracker
 
     refuse_existing(options.out)
     camera = CameraSettings.checked(shared.given_fields(options, CameraSettings), "options")
     source, detector = shared.load_source(options), shared.load_detector(options)
-    pipeline = Pipeline(detector, camera, track=source.timed)
+    tracker = KalmanTracker() if source.timed else NullTracker()
+    pipeline = Pipeline(detector, camera, tracker=tracker)
     extras = [name for name in _EXTRAS if getattr(options, name)]
     frames, found, started = 0, 0, time.monotonic()
     with (
         atomic_write(options.out, folder=True) as folder,
-        result_writer(folder, extras, source, detector.min_score) as write,
+        result_writer(folder, extras, source.transforms, detector.min_score) as write,
     ):
         for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):
             scene = pipeline(frame)
             if frame.camera and scene.localization_error:
-                source.losses.add(f"no positions in metres: {scene.localization_error}")
+                source.errors.add(f"no positions in metres: {scene.localization_error}")
             write(scene)
             frames, found = frames + 1, found + len(scene.result.detections)
         if not frames:
             raise UdetError(f"no frame of {options.source} could be read")
     seconds = time.monotonic() - started
     _log.info("%d detections in %d frames (%.1f s): %s", found, frames, seconds, options.out)
-    source.losses.check()
+    source.errors.check()

@@ -1,5 +1,6 @@
 """`udet kitti2bag`."""
 
+import heapq
 import logging
 from pathlib import Path
 
@@ -22,15 +23,15 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Write a KITTI raw drive's cameras as a ROS 2 bag."""
-    from udet_ros.io.bag_writer import create_bag
-    from udet_ros.io.kitti_bag import interleaved, write_drive
+    from udet_ros.io.bag_writer import create_bag, write_drive
     from udet_ros.io.kitti_raw import Drive
 
     drive = Drive(options.drive)
     sources = [drive.source(number) for number in drive.cameras]
     total = sum(source.count for source in sources)
+    frames = heapq.merge(*(source.frames() for source in sources), key=lambda frame: frame.stamp)
     with create_bag(options.bag, options.storage) as bag:
-        count = write_drive(bag, drive, shared.progress(interleaved(sources), "convert", total))
+        count = write_drive(bag, shared.progress(frames, "convert", total), drive.transforms)
     _log.info("wrote %d images to %s", count, options.bag)
     for source in sources:
-        source.losses.check()
+        source.errors.check()

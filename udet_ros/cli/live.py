@@ -12,7 +12,7 @@ ROS_MODULES = {
     "udet_ros.msg": "build with colcon, or pip install again with ROS sourced and "
     "--no-build-isolation",
 }
-"""What the node needs, and how to get each. The player needs the first two."""
+"""What the node needs, and how to get each."""
 
 
 def register(commands: shared.Commands) -> None:
@@ -65,7 +65,7 @@ def run_node(options: shared.Options) -> None:
 
 def run_player(options: shared.Options) -> None:
     """Publish stored frames as the ROS 2 topics image and camera_info."""
-    for module in list(ROS_MODULES)[:2]:
+    for module in ("rclpy", "tf2_msgs.msg"):
         require(module)
     from udet_ros.ros import player
 
@@ -79,4 +79,4 @@ def run_player(options: shared.Options) -> None:
         options.subscribers,
     )
     player.run_player(source, playback, options.ros_args)
-    source.losses.check()
+    source.errors.check()

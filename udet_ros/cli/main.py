@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import math
 import os
 import signal
 import sys
@@ -70,12 +69,13 @@ def main() -> NoReturn:
     quiet = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
     for name, value in (quiet | {"HF_HUB_DISABLE_TELEMETRY": "1"}).items():
         os.environ.setdefault(name, value)
-    interrupts = [-math.inf]
+    interrupted_at: float | None = None
 
     def interrupt(*_: object) -> None:
+        nonlocal interrupted_at
         # Under `ros2 launch`, Ctrl-C arrives twice, and the second would break the clean-up.
-        if time.monotonic() - interrupts[-1] > _CLEAN_UP_S:
-            interrupts.append(time.monotonic())
+        if interrupted_at is None or time.monotonic() - interrupted_at > _CLEAN_UP_S:
+            interrupted_at = time.monotonic()
             raise KeyboardInterrupt
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -84,8 +84,9 @@ def main() -> NoReturn:
         code = run(sys.argv[1:])
     except BaseException:
         # Libraries wrap an interrupt in errors of their own.
-        if len(interrupts) == 1:
+        if interrupted_at is None:
             raise
+        # Ctrl-C is the usual way to end the node and the player.
         code = 0 if sys.argv[1:2] in (["node"], ["play"]) else INTERRUPTED
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -4,19 +4,17 @@ import argparse
 import math
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from udet_ros.settings import Settings
 from udet_ros.utils.schema import Schema
 
 if TYPE_CHECKING:
     from udet_ros.detector import Detector
-    from udet_ros.io.source import Source
+    from udet_ros.io.frame_source import Source
 
 type Commands = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Options = argparse.Namespace
-
-_Item = TypeVar("_Item")
 
 
 def add_command(
@@ -47,7 +45,7 @@ def add_fields(
     """Add a flag for each of a schema's fields, or for some. The schema checks the values."""
     for name, field in schema.model_fields.items():
         if name in only or not only:
-            default = f" Default: {field.default}." * (field.default != "")
+            default = "" if field.default == "" else f" Default: {field.default}."
             flag = f"--{name.replace('_', '-')}"
             parser.add_argument(flag, metavar="VALUE", help=f"{field.description}{default}")
 

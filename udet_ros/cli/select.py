@@ -28,7 +28,7 @@ def register(commands: shared.Commands) -> None:
 def run(options: shared.Options) -> None:
     """List the most uncertain frames, and save them with draft labels in YOLO's layout."""
     from udet_ros.datasets.yolo import write_example, write_manifest
-    from udet_ros.io.source import read_ahead
+    from udet_ros.io.frame_source import read_ahead
     from udet_ros.training.selection import doubt, spread_out
 
     refuse_existing(options.out)
@@ -51,4 +51,4 @@ def run(options: shared.Options) -> None:
                 seconds = (frame.stamp - stamps[0]) / 1e9
                 print(f"{frame.name}\t{seconds:.1f} s\t{doubts[number]:.2f} bits")
     _log.info("wrote %d frames with model-made draft labels to %s", len(chosen), options.out)
-    source.losses.check()
+    source.errors.check()

@@ -11,6 +11,7 @@ from udet_ros.evaluation.average_precision import DIFFICULTIES
 from udet_ros.evaluation.matching import BOX_SCORE, UNMATCHED, match
 from udet_ros.io.kitti import camera_offset
 from udet_ros.pipeline import Pipeline
+from udet_ros.scene.tracking import NullTracker
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.gaussians import ELLIPSE_90, squared_distances
 from udet_ros.utils.arrays import Floats
@@ -35,7 +36,7 @@ def locate_hits(
     grounded: bool = True,
 ) -> Ranged:
     """Locate the true positives that are at most moderately hard and have a labelled cuboid."""
-    pipeline = Pipeline(detector.tuned(min_score=BOX_SCORE), track=False)
+    pipeline = Pipeline(detector.tuned(min_score=BOX_SCORE), tracker=NullTracker())
     parts = [Ranged(np.empty((0, 2)), np.empty((0, 2, 2)), np.empty((0, 2)))]
     for frame, evidence in zip(frames, seen, strict=True):
         if frame.camera is None:

@@ -1,1 +1,1 @@
-"""Data sets, drives, videos and bags as streams of frames, and writing results."""
+"""Drives, videos, folders and bags as streams of frames, and writing results."""

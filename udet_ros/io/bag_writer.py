@@ -1,6 +1,6 @@
-"""Writing ROS 2 bags."""
+"""Writing ROS 2 bags: of any messages, and of a KITTI drive."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -9,11 +9,16 @@ import apsw
 from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from udet_ros.messages.stored import typestore
+from udet_ros.io.kitti_raw import GREY_CAMERAS
+from udet_ros.messages.common import camera_info_message, header_message, transforms_message
+from udet_ros.messages.images import image_message
+from udet_ros.messages.stored import BagMessageFactory, typestore
+from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import Transform
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import atomic_write, refuse_existing
 
-Storage = Literal["mcap", "sqlite3"]
+type Storage = Literal["mcap", "sqlite3"]
 
 _FOREVER = interfaces.QosTime(9223372036, 854775807)
 _LATCHED = interfaces.Qos(
@@ -37,7 +42,7 @@ class BagWriter:
         self._connections: dict[str, interfaces.Connection] = {}
 
     def write(self, topic: str, time: int, message: Any, *, latched: bool = False) -> None:
-        """Add a message that `StoredTypes` built. A `latched` topic replays as transient local."""
+        """Add a message of rosbags' classes. A `latched` topic replays as transient local."""
         data = typestore().serialize_cdr(message, message.__msgtype__)
         self.write_serialised(topic, message.__msgtype__, time, data, latched=latched)
 
@@ -46,8 +51,9 @@ class BagWriter:
     ) -> None:
         """Add a message of the type `package/msg/Name` as it is on the wire."""
         if topic not in self._connections:
+            profiles = [_LATCHED] if latched else []
             self._connections[topic] = self._writer.add_connection(
-                topic, kind, typestore=typestore(), offered_qos_profiles=[_LATCHED] * latched
+                topic, kind, typestore=typestore(), offered_qos_profiles=profiles
             )
         self._writer.write(self._connections[topic], time, data)
 
@@ -67,3 +73,20 @@ def create_bag(path: Path, storage: Storage = "mcap") -> Iterator[BagWriter]:
             yield BagWriter(bag)
     except apsw.Error as error:
         raise UdetError(f"cannot write {path}: {error}") from error
+
+
+def write_drive(bag: BagWriter, frames: Iterable[Frame], transforms: Sequence[Transform]) -> int:
+    """Write a KITTI drive under kitti2bag's topic names. Return the number of images."""
+    factory, count = BagMessageFactory(), 0
+    for count, frame in enumerate(frames, start=1):
+        if count == 1 and transforms:
+            tree = transforms_message(factory, frame.stamp, transforms)
+            bag.write("/tf_static", frame.stamp, tree, latched=True)
+        header = header_message(factory, frame.stamp, frame.frame_id)
+        if frame.camera:
+            info = camera_info_message(factory, header, frame.camera)
+            bag.write(f"/kitti/{frame.frame_id}/camera_info", frame.stamp, info)
+        pixels = frame.image[..., 0] if frame.frame_id in GREY_CAMERAS else frame.image
+        image = image_message(factory, header, pixels)
+        bag.write(f"/kitti/{frame.frame_id}/image_raw", frame.stamp, image)
+    return count

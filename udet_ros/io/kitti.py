@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import RigidTransform, Rotation
 
 from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.camera import CameraInfo
@@ -15,6 +16,8 @@ CAMERA_HEIGHT_M = 1.65
 """The height of the cameras on KITTI's car above the road."""
 
 _LABEL_FIELDS = 15
+# Columns of the numbers that follow an object's type.
+_TRUNCATION, _OCCLUSION, _BOX, _CUBOID, _SCORE = 0, 1, slice(3, 7), slice(7, 14), 14
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -26,28 +29,28 @@ def label_files(folder: Path) -> list[Path]:
 
 def read_annotations(path: Path, *, scored: bool = False) -> Annotations:
     """Read a label file or, if `scored`, a result file, whose lines end with a score."""
+    kind, expected = ("result", _LABEL_FIELDS + 1) if scored else ("label", _LABEL_FIELDS)
     names, rows = [], []
-    expected = _LABEL_FIELDS + scored
     for place, line in numbered_lines(path):
         name, *fields = line.split()
         if len(fields) + 1 != expected:
-            kind = "result" if scored else "label"
             raise UdetError(
                 f"{place}: a KITTI {kind} has {expected} fields, but this has {len(fields) + 1}"
             )
         row = read_numbers(place, fields)
-        if row[5] < row[3] or row[6] < row[4]:
+        left, top, right, bottom = row[_BOX]
+        if right < left or bottom < top:
             raise UdetError(f"{place}: the box is not in the order left, top, right, bottom")
         names.append(name.lower())
-        rows.append([*row[3:7], *row[:2], *row[7:14], row[-1] if scored else math.nan])
-    table = np.array(rows, dtype=float).reshape(-1, 14)
+        rows.append(row)
+    table = np.array(rows, dtype=float).reshape(-1, expected - 1)
     return Annotations(
-        np.array(names, dtype=str),
-        table[:, :4],
-        table[:, 4],
-        table[:, 5],
-        table[:, 6:13],
-        table[:, 13],
+        names=np.array(names, dtype=str),
+        boxes=table[:, _BOX],
+        truncations=table[:, _TRUNCATION],
+        occlusions=table[:, _OCCLUSION],
+        cuboids=table[:, _CUBOID],
+        scores=table[:, _SCORE] if scored else np.full(len(table), math.nan),
     )
 
 
@@ -60,7 +63,7 @@ def result_line(name: str, box: Floats, score: float) -> str:
 
 
 class CalibrationFile:
-    """The matrices of one file, by name."""
+    """The matrices of a calibration file, which has a name and its numbers on each line."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -93,11 +96,16 @@ class CalibrationFile:
             tuple(projection[:, :3].ravel().tolist()),
         )
 
-    def pose(self) -> Floats:
-        """Return R and T as a 4 x 4 matrix."""
-        return np.vstack(
-            [np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]), np.eye(4)[3]]
-        )
+    def rotation(self, name: str) -> Rotation:
+        """Return the named 3 x 3 matrix as a rotation."""
+        matrix = self.matrix(name, 3, 3)
+        if np.linalg.det(matrix) <= 0:
+            raise UdetError(f"{self._path}: {name} is not a rotation")
+        return Rotation.from_matrix(matrix)
+
+    def transform(self) -> RigidTransform:
+        """Return the transform x -> R x + T between two sensors, in metres."""
+        return RigidTransform.from_components(self.matrix("T", 3), self.rotation("R"))
 
 
 def camera_offset(camera: CameraInfo) -> Floats:

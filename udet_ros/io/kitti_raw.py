@@ -6,12 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import RigidTransform
 
+from udet_ros.io.frame_source import ReadErrors, Source, image_frames
 from udet_ros.io.images import list_images
 from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, camera_offset
-from udet_ros.io.source import ReadErrors, Source, image_frames
 from udet_ros.structures.camera import Frame
-from udet_ros.structures.transforms import FOOTPRINT_FRAME, LEVEL_TO_OPTICAL, Extrinsics, Transform
+from udet_ros.structures.transforms import (
+    FOOTPRINT_FRAME,
+    OPTICAL_IN_BODY,
+    Transform,
+    TransformTree,
+)
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import numbered_lines
 
@@ -19,11 +25,12 @@ _log = logging.getLogger(__name__)
 
 CAMERA_NAMES = ("camera_gray_left", "camera_gray_right", "camera_color_left", "camera_color_right")
 """By KITTI's camera number. They name frames and topics, as in kitti2bag."""
+GREY_CAMERAS = CAMERA_NAMES[:2]
 
-ON_THE_GROUND = Transform(FOOTPRINT_FRAME, "base_link", np.eye(4))
+BASE_ON_GROUND = Transform(FOOTPRINT_FRAME, "base_link", RigidTransform.identity())
 """In kitti2bag's tree, `base_link` is on the road below the rear axle."""
 
-_IMU_IN_BASE_M = (-1.405, 0.32, 0.93)
+_IMU_IN_BASE = RigidTransform.from_translation([-1.405, 0.32, 0.93])
 
 
 def is_drive(path: Path) -> bool:
@@ -56,38 +63,32 @@ class Drive:
         for name, image in images.items():
             if not (name.isdecimal() and int(name) < len(times)):
                 raise UdetError(f"{folder / 'timestamps.txt'} has no line for {image.name}")
-        stamps, losses = [times[int(name)] for name in images], ReadErrors()
+        stamps, errors = [times[int(name)] for name in images], ReadErrors()
         camera = self._calibration.camera(number) if self._calibration else None
-        extrinsics = Extrinsics.find(self.transforms, frame_id)
+        extrinsics = TransformTree(self.transforms).extrinsics(frame_id)
 
         def frames() -> Iterator[Frame]:
-            for frame in image_frames(images.values(), stamps, losses):
+            for frame in image_frames(images.values(), stamps, errors):
                 yield replace(frame, frame_id=frame_id, camera=camera, extrinsics=extrinsics)
 
-        return Source(frames, len(images), losses, self.transforms)
+        return Source(frames, len(images), errors, self.transforms)
 
     def _transforms(self, calibration: CalibrationFile) -> list[Transform]:
         """Link each camera to `base_link`, through the lidar and the IMU if those are known."""
-        links, reference = [ON_THE_GROUND], np.eye(4)
+        links = [BASE_ON_GROUND]
         files = [self._date / f"calib_{pair}.txt" for pair in ("imu_to_velo", "velo_to_cam")]
         if all(file.exists() for file in files):
-            imu_to_lidar, lidar_to_camera = (CalibrationFile(file).pose() for file in files)
-            imu, rectifying = np.eye(4), np.eye(4)
-            imu[:3, 3], rectifying[:3, :3] = _IMU_IN_BASE_M, calibration.matrix("R_rect_00", 3, 3)
-            links.append(Transform("base_link", "imu_link", imu))
-            links.append(Transform("imu_link", "velo_link", np.linalg.inv(imu_to_lidar)))
-            parent = "imu_link"
-            reference = np.linalg.inv(rectifying @ lidar_to_camera @ imu_to_lidar).astype(float)
+            imu_to_lidar, lidar_to_camera = (CalibrationFile(file).transform() for file in files)
+            rectify = RigidTransform.from_rotation(calibration.rotation("R_rect_00"))
+            links.append(Transform("base_link", "imu_link", _IMU_IN_BASE))
+            links.append(Transform("imu_link", "velo_link", imu_to_lidar.inv()))
+            parent, camera_0 = "imu_link", (rectify * lidar_to_camera * imu_to_lidar).inv()
         else:
-            parent, reference[:3, :3], reference[2, 3] = (
-                "base_link",
-                LEVEL_TO_OPTICAL.T,
-                CAMERA_HEIGHT_M,
-            )
+            raised = RigidTransform.from_translation([0, 0, CAMERA_HEIGHT_M])
+            parent, camera_0 = "base_link", raised * OPTICAL_IN_BODY
         for number in self.cameras:
-            shift = np.eye(4)
-            shift[:3, 3] = -camera_offset(calibration.camera(number))
-            links.append(Transform(parent, CAMERA_NAMES[number], reference @ shift))
+            baseline = RigidTransform.from_translation(-camera_offset(calibration.camera(number)))
+            links.append(Transform(parent, CAMERA_NAMES[number], camera_0 * baseline))
         return links
 
 

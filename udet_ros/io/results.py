@@ -1,19 +1,22 @@
-"""Writing scenes to a folder."""
+"""Writing scenes to a folder: as JSON lines, KITTI results, pictures, a video and a bag."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from udet_ros.io.images import write_image
 from udet_ros.io.kitti import result_line
-from udet_ros.io.source import Source
 from udet_ros.io.video import VideoWriter
+from udet_ros.messages.common import header_message, transforms_message
+from udet_ros.messages.detections import label_info
+from udet_ros.messages.outputs import OUTPUTS, ground_link
 from udet_ros.pipeline import Scene
+from udet_ros.structures.transforms import Transform
 from udet_ros.visualization.top_down import draw_scene
 
-Write = Callable[[Scene], None]
+type Write = Callable[[Scene], None]
 
 
 def scene_record(scene: Scene) -> dict[str, Any]:
@@ -52,36 +55,90 @@ def scene_record(scene: Scene) -> dict[str, Any]:
 
 @contextmanager
 def result_writer(
-    folder: Path, extras: Collection[str], source: Source, min_score: float
+    folder: Path, extras: Collection[str], transforms: Sequence[Transform], min_score: float
 ) -> Iterator[Write]:
-    """Write `detections.jsonl`, and any of the extras `kitti`, `pictures`, `video` and `bag`."""
-    with ExitStack() as stack:
-        lines = stack.enter_context((folder / "detections.jsonl").open("w"))
-        for name in {"kitti", "pictures"} & set(extras):
-            (folder / name).mkdir()
-        video, record = VideoWriter(folder / "video.mp4"), None
-        if "bag" in extras:
-            from udet_ros.io.bag_writer import create_bag
-            from udet_ros.io.scene_bag import SceneRecorder
+    """Write `detections.jsonl`, and any of the extras `kitti`, `pictures`, `video` and `bag`.
 
-            bag = stack.enter_context(create_bag(folder / "bag"))
-            record = SceneRecorder(bag, source.transforms, min_score)
+    A bag also gets the source's static `transforms`, and `min_score` in its LabelInfo.
+    """
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_json_writer(folder / "detections.jsonl"))]
+        if "kitti" in extras:
+            writers.append(_kitti_writer(folder / "kitti"))
+        if "bag" in extras:
+            writers.append(stack.enter_context(_bag_writer(folder / "bag", transforms, min_score)))
+        if "pictures" in extras or "video" in extras:
+            writers.append(stack.enter_context(_picture_writer(folder, extras)))
 
         def write(scene: Scene) -> None:
-            name, result = scene.frame.name, scene.result
-            lines.write(json.dumps(scene_record(scene)) + "\n")
-            if "kitti" in extras:
-                found = result.detections
-                text = "".join(map(result_line, result.labels, found.boxes, found.scores))
-                (folder / "kitti" / f"{name}.txt").write_text(text, encoding="utf-8")
-            if "pictures" in extras or "video" in extras:
-                picture = draw_scene(scene)
-                if "pictures" in extras:
-                    write_image(folder / "pictures" / f"{name}.jpg", picture)
-                if "video" in extras:
-                    video.write(picture, scene.frame.stamp)
-            if record:
-                record(scene)
+            for writer in writers:
+                writer(scene)
 
         yield write
-        video.close()
+
+
+@contextmanager
+def _json_writer(path: Path) -> Iterator[Write]:
+    with path.open("w") as lines:
+        yield lambda scene: print(json.dumps(scene_record(scene)), file=lines)
+
+
+def _kitti_writer(folder: Path) -> Write:
+    folder.mkdir()
+
+    def write(scene: Scene) -> None:
+        found = scene.result.detections
+        text = "".join(map(result_line, scene.result.labels, found.boxes, found.scores))
+        (folder / f"{scene.frame.name}.txt").write_text(text, encoding="utf-8")
+
+    return write
+
+
+@contextmanager
+def _picture_writer(folder: Path, extras: Collection[str]) -> Iterator[Write]:
+    """Draw each scene once, for `pictures/`, `video.mp4` or both."""
+    video = VideoWriter(folder / "video.mp4")
+    if "pictures" in extras:
+        (folder / "pictures").mkdir()
+
+    def write(scene: Scene) -> None:
+        picture = draw_scene(scene)
+        if "pictures" in extras:
+            write_image(folder / "pictures" / f"{scene.frame.name}.jpg", picture)
+        if "video" in extras:
+            video.write(picture, scene.frame.stamp)
+
+    yield write
+    video.close()
+
+
+@contextmanager
+def _bag_writer(path: Path, transforms: Sequence[Transform], min_score: float) -> Iterator[Write]:
+    """Record the node's topics at each frame's stamp, and its latched ones with the first."""
+    # These are slow to import, and only a bag needs them.
+    from udet_ros.io.bag_writer import create_bag
+    from udet_ros.messages.stored import BagMessageFactory
+
+    factory, started = BagMessageFactory(), False
+
+    def write_latched(scene: Scene) -> None:
+        stamp, links = scene.frame.stamp, list(transforms)
+        labels = label_info(factory, scene.result.classes, min_score)
+        bag.write("/label_info", stamp, labels, latched=True)
+        if link := ground_link(scene.frame):
+            links.append(link)
+        if links:
+            bag.write("/tf_static", stamp, transforms_message(factory, stamp, links), latched=True)
+
+    def write(scene: Scene) -> None:
+        nonlocal started
+        if not started:
+            write_latched(scene)
+            started = True
+        header = header_message(factory, scene.frame.stamp, scene.frame.frame_id)
+        for topic, output in OUTPUTS.items():
+            if (message := output.build(factory, header, scene)) is not None:
+                bag.write(f"/{topic}", scene.frame.stamp, message)
+
+    with create_bag(path) as bag:
+        yield write

@@ -5,9 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from udet_ros.io.camera_files import camera_lookup
-from udet_ros.io.images import is_image, list_images
-from udet_ros.io.kitti_raw import Drive, is_drive
-from udet_ros.io.source import (
+from udet_ros.io.frame_source import (
     BAG_SUFFIXES,
     DEFAULT_FPS,
     FIRST_STAMP,
@@ -15,6 +13,8 @@ from udet_ros.io.source import (
     Source,
     image_frames,
 )
+from udet_ros.io.images import is_image, list_images
+from udet_ros.io.kitti_raw import Drive, is_drive
 from udet_ros.io.video import open_video
 from udet_ros.structures.camera import Frame
 from udet_ros.utils.errors import UdetError
@@ -47,7 +47,7 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
         raise UdetError(f"{path} does not exist")
     files = list(path.iterdir()) if path.is_dir() else [path]
     if any(file.suffix in BAG_SUFFIXES or file.name == "metadata.yaml" for file in files):
-        from udet_ros.io.bag_source import open_bag
+        from udet_ros.io.bag_reader import open_bag
 
         return open_bag(path, topic)
     if topic:
@@ -62,7 +62,7 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
         hint = f"; name one of its drives: {drives}" if drives else ""
         raise UdetError(f"{path} holds no images, and is not a KITTI raw drive or a bag{hint}")
     stamps = [FIRST_STAMP + round(n * 1e9 / (fps or DEFAULT_FPS)) for n in range(len(images))]
-    losses = ReadErrors()
+    errors = ReadErrors()
     return Source(
-        lambda: image_frames(images, stamps, losses), len(images), losses, timed=bool(fps)
+        lambda: image_frames(images, stamps, errors), len(images), errors, timed=bool(fps)
     )

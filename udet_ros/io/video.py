@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cv2
 
-from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, ReadErrors, Source
+from udet_ros.io.frame_source import DEFAULT_FPS, FIRST_STAMP, ReadErrors, Source
 from udet_ros.structures.camera import Frame
 from udet_ros.utils.arrays import Image, check_size
 from udet_ros.utils.errors import UdetError
@@ -21,26 +21,32 @@ def open_video(path: Path) -> Source:
         # An absolute path cannot be taken for a URL.
         return cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
 
-    probe, losses = capture(), ReadErrors()
+    probe, errors = capture(), ReadErrors()
     size = int(probe.get(cv2.CAP_PROP_FRAME_WIDTH)), int(probe.get(cv2.CAP_PROP_FRAME_HEIGHT))
     if probe.isOpened():
         check_size(*size)
-    if path.suffix.lower() == ".txt" or not probe.grab():  # FFmpeg would draw the text.
+    # FFmpeg opens a .txt file as a video of its text.
+    if path.suffix.lower() == ".txt" or not probe.grab():
         raise UdetError(f"{path} is not an image, a bag, or a video that can be read")
     count = max(int(probe.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
     fps = probe.get(cv2.CAP_PROP_FPS) or DEFAULT_FPS
 
     def frames() -> Iterator[Frame]:
         video, number, seconds = capture(), 0, -1 / fps
-        while (step := video.read())[0]:
+        while True:
+            success, image = video.read()
+            if not success:
+                break
             stated = video.get(cv2.CAP_PROP_POS_MSEC) / 1000
             seconds = stated if stated > seconds else seconds + 1 / fps
-            yield Frame(step[1], FIRST_STAMP + round(seconds * 1e9), name=f"{number:06d}")
+            yield Frame(image, FIRST_STAMP + round(seconds * 1e9), name=f"{number:06d}")
             number += 1
-        if min(count - number, count - seconds * fps) > _MAX_SHORTFALL_S * fps + 1:
-            losses.add(f"{path} is cut off after {number} of {count} frames")
+        # With a variable frame rate, either the frames or the time may fall short, but not both.
+        missing = min(count - number, count - seconds * fps)
+        if missing > _MAX_SHORTFALL_S * fps + 1:
+            errors.add(f"{path} is cut off after {number} of {count} frames")
 
-    return Source(frames, count, losses)
+    return Source(frames, count, errors)
 
 
 class VideoWriter:

@@ -1,18 +1,32 @@
-"""Standard messages, to and from the types of `udet_ros.camera`."""
+"""Stamps, geometry, CameraInfo and transforms, to and from ROS's standard messages."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from numpy.typing import NDArray
+from scipy.spatial.transform import RigidTransform, Rotation
 
-from udet_ros.messages.types import Types
 from udet_ros.structures.camera import CameraInfo
 from udet_ros.structures.transforms import Transform
-from udet_ros.utils.arrays import Floats, Image
 
 _NANOSECONDS = 10**9
+
+
+class MessageFactory(Protocol):
+    """Builds messages, of rclpy's classes in the node and of rosbags' for a bag."""
+
+    def __call__(self, name: str, /, **fields: Any) -> Any:
+        """Build a `package/Name`. Fields that are left out are zero or empty."""
+
+    def numbers(self, values: NDArray[Any]) -> Any:
+        """Wrap a flat array, of the field's own type, for a field of unbounded length."""
+
+
+def full_name(name: str) -> str:
+    """Turn `package/Name` into `package/msg/Name`."""
+    return name.replace("/", "/msg/")
 
 
 def read_stamp(header: Any) -> int:
@@ -20,40 +34,28 @@ def read_stamp(header: Any) -> int:
     return int(header.stamp.sec * _NANOSECONDS + header.stamp.nanosec)
 
 
-def time_message(types: Types, stamp: int) -> Any:
+def time_message(factory: MessageFactory, stamp: int) -> Any:
     """Build a Time from nanoseconds."""
-    return types("builtin_interfaces/Time", sec=stamp // _NANOSECONDS, nanosec=stamp % _NANOSECONDS)
+    return factory(
+        "builtin_interfaces/Time", sec=stamp // _NANOSECONDS, nanosec=stamp % _NANOSECONDS
+    )
 
 
-def header_message(types: Types, stamp: int, frame_id: str) -> Any:
+def header_message(factory: MessageFactory, stamp: int, frame_id: str) -> Any:
     """Build a Header. The stamp is in nanoseconds."""
-    return types("std_msgs/Header", stamp=time_message(types, stamp), frame_id=frame_id)
+    return factory("std_msgs/Header", stamp=time_message(factory, stamp), frame_id=frame_id)
 
 
-def xyz(types: Types, name: str, values: Iterable[float]) -> Any:
+def xyz(factory: MessageFactory, name: str, values: Iterable[float]) -> Any:
     """Build a Point or a Vector3."""
     x, y, z = map(float, values)
-    return types(f"geometry_msgs/{name}", x=x, y=y, z=z)
+    return factory(f"geometry_msgs/{name}", x=x, y=y, z=z)
 
 
-def quaternion(types: Types, rotation: Floats) -> Any:
-    """Build a Quaternion from a 3 x 3 rotation."""
-    x, y, z, w = Rotation.from_matrix(rotation).as_quat().tolist()
-    return types("geometry_msgs/Quaternion", x=x, y=y, z=z, w=w)
-
-
-def image_message(types: Types, header: Any, image: Image) -> Any:
-    """Build an Image from H x W x 3 uint8 BGR, H x W uint8, or H x W float32."""
-    encoding = "bgr8" if image.ndim == 3 else "mono8" if image.dtype == np.uint8 else "32FC1"
-    return types(
-        "sensor_msgs/Image",
-        header=header,
-        height=image.shape[0],
-        width=image.shape[1],
-        encoding=encoding,
-        step=image.nbytes // image.shape[0],
-        data=types.numbers(image.ravel().view(np.uint8)),
-    )
+def quaternion(factory: MessageFactory, rotation: Rotation) -> Any:
+    """Build a Quaternion."""
+    x, y, z, w = rotation.as_quat().tolist()
+    return factory("geometry_msgs/Quaternion", x=x, y=y, z=z, w=w)
 
 
 def info_topic(image_topic: str) -> str:
@@ -62,73 +64,74 @@ def info_topic(image_topic: str) -> str:
     return f"{namespace}{slash}camera_info"
 
 
-def camera_message(types: Types, header: Any, camera: CameraInfo) -> Any:
+def camera_info_message(factory: MessageFactory, header: Any, camera: CameraInfo) -> Any:
     """Build a CameraInfo."""
     left, top, width, height = camera.region
-    if camera.rectified and any(camera.projection):  # The message has no field that says so.
+    if camera.rectified and any(camera.projection):
+        # The message has no field for `rectified`, so K and D are made to agree with P.
         ideal = np.reshape(camera.projection, (3, 4))[:, :3]
         camera = replace(camera, matrix=tuple(ideal.ravel()), distortion=())
     window = {"x_offset": left, "y_offset": top, "width": width, "height": height}
-    return types(
+    return factory(
         "sensor_msgs/CameraInfo",
         header=header,
         width=camera.size[0],
         height=camera.size[1],
         distortion_model=camera.distortion_model,
-        d=types.numbers(np.array(camera.distortion or (0,) * 5, float)),
+        d=factory.numbers(np.array(camera.distortion or (0,) * 5, float)),
         k=np.array(camera.matrix, float),
         r=np.eye(3).ravel(),
         p=np.array(camera.projection, float),
         binning_x=camera.binning[0],
         binning_y=camera.binning[1],
-        roi=types("sensor_msgs/RegionOfInterest", **window),
+        roi=factory("sensor_msgs/RegionOfInterest", **window),
     )
 
 
-def read_camera(message: Any) -> CameraInfo:
+def read_camera_info(message: Any) -> CameraInfo:
     """Read a CameraInfo of ROS 2, or of ROS 1, whose matrices have capital names."""
-    projection, matrix, distortion = (
-        tuple(map(float, getattr(message, name)))
-        for name in ("pkd" if hasattr(message, "p") else "PKD")
-    )
+    if hasattr(message, "p"):
+        projection, matrix, distortion = message.p, message.k, message.d
+    else:
+        projection, matrix, distortion = message.P, message.K, message.D
     roi = message.roi
     return CameraInfo(
         size=(message.width, message.height),
-        projection=projection,
-        matrix=matrix,
-        distortion=distortion,
+        projection=tuple(map(float, projection)),
+        matrix=tuple(map(float, matrix)),
+        distortion=tuple(map(float, distortion)),
         distortion_model=message.distortion_model,
         binning=(max(message.binning_x, 1), max(message.binning_y, 1)),
         region=(roi.x_offset, roi.y_offset, roi.width, roi.height),
     )
 
 
-def transforms_message(types: Types, stamp: int, transforms: Iterable[Transform]) -> Any:
+def transforms_message(factory: MessageFactory, stamp: int, transforms: Iterable[Transform]) -> Any:
     """Build a TFMessage."""
     links = [
-        types(
+        factory(
             "geometry_msgs/TransformStamped",
-            header=header_message(types, stamp, parent),
+            header=header_message(factory, stamp, parent),
             child_frame_id=child,
-            transform=types(
+            transform=factory(
                 "geometry_msgs/Transform",
-                translation=xyz(types, "Vector3", pose[:3, 3]),
-                rotation=quaternion(types, pose[:3, :3]),
+                translation=xyz(factory, "Vector3", pose.translation),
+                rotation=quaternion(factory, pose.rotation),
             ),
         )
         for parent, child, pose in transforms
     ]
-    return types("tf2_msgs/TFMessage", transforms=links)
+    return factory("tf2_msgs/TFMessage", transforms=links)
 
 
-def read_transforms(message: Any) -> dict[str, Transform]:
-    """Read a TFMessage's links by their child frame. As in tf2, invalid ones are left out."""
-    links = {}
+def read_transforms(message: Any) -> list[Transform]:
+    """Read a TFMessage's links. As in tf2, invalid ones are left out."""
+    links = []
     for link in message.transforms:
-        shift, turn, pose = link.transform.translation, link.transform.rotation, np.eye(4)
-        values = np.array([turn.x, turn.y, turn.z, turn.w, shift.x, shift.y, shift.z])
-        if np.isfinite(values).all() and values[:4].any():
-            pose[:3, :3], pose[:3, 3] = Rotation.from_quat(values[:4]).as_matrix(), values[4:]
-            child = link.child_frame_id.lstrip("/")
-            links[child] = Transform(link.header.frame_id.lstrip("/"), child, pose)
+        t, q = link.transform.translation, link.transform.rotation
+        translation, rotation = [t.x, t.y, t.z], [q.x, q.y, q.z, q.w]
+        if np.isfinite(translation + rotation).all() and any(rotation):
+            pose = RigidTransform.from_components(translation, Rotation.from_quat(rotation))
+            parent, child = link.header.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
+            links.append(Transform(parent, child, pose))
     return links

@@ -1,4 +1,4 @@
-"""Image messages and image files to BGR pixels, with every fault named."""
+"""Pixels to and from image messages and image files. What cannot be decoded is refused by name."""
 
 import io
 import warnings
@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 from rosbags.image.image import ENCODINGMAP, convert_color
 
+from udet_ros.messages.common import MessageFactory
 from udet_ros.utils.arrays import MAX_PIXELS, Image, check_size
 from udet_ros.utils.errors import UdetError
 
@@ -19,6 +20,31 @@ _DEPTH_ENCODINGS = ("16uc1", "32fc1")
 _PLANAR_ENCODINGS = ("nv12", "nv21")
 _FILE_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+
+
+def image_message(factory: MessageFactory, header: Any, image: Image) -> Any:
+    """Build an Image from H x W x 3 uint8 BGR, H x W uint8, or H x W float32."""
+    if image.ndim == 3:
+        encoding = "bgr8"
+    elif image.dtype == np.uint8:
+        encoding = "mono8"
+    else:
+        encoding = "32FC1"
+    return factory(
+        "sensor_msgs/Image",
+        header=header,
+        height=image.shape[0],
+        width=image.shape[1],
+        encoding=encoding,
+        step=image.nbytes // image.shape[0],
+        data=factory.numbers(image.ravel().view(np.uint8)),
+    )
+
+
+def jpeg_message(factory: MessageFactory, header: Any, image: Image) -> Any:
+    """Build a CompressedImage from H x W x 3 uint8 BGR."""
+    data = factory.numbers(cv2.imencode(".jpg", image)[1].ravel())
+    return factory("sensor_msgs/CompressedImage", header=header, format="jpeg", data=data)
 
 
 def is_depth(message: Any) -> bool:
@@ -40,7 +66,7 @@ def decode_file(data: bytes) -> Image:
     """Return the contents of an image file as H x W x 3 uint8 BGR."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of a large size, which the next line refuses.
+            warnings.simplefilter("ignore")  # Pillow warns of sizes that check_size refuses.
             check_size(*PIL.Image.open(io.BytesIO(data), formats=_FILE_FORMATS).size)
     except PIL.Image.DecompressionBombError as error:
         raise UdetError(f"the image declares more than {MAX_PIXELS // 10**6} megapixels") from error
@@ -61,18 +87,19 @@ def _decode_raw(message: Any) -> Image:
         raise UdetError(f"the encoding {message.encoding!r} is not supported")
     check_size(width, height)
     _, _, depth, channels = ENCODINGMAP[encoding]
-    value = np.dtype(depth).newbyteorder(">" if message.is_bigendian else "<")
-    pixel = channels * value.itemsize
-    if step < width * pixel:
+    dtype = np.dtype(depth).newbyteorder(">" if message.is_bigendian else "<")
+    pixel_bytes = channels * dtype.itemsize
+    if step < width * pixel_bytes:
         raise UdetError(
-            f"step is {step} bytes, but a row of {width} {encoding} pixels takes {width * pixel}"
+            f"step is {step} bytes, but a row of {width} {encoding} pixels "
+            f"takes {width * pixel_bytes}"
         )
     if len(message.data) < step * height:
         raise UdetError(
             f"data has {len(message.data)} bytes, but {height} rows of {step} take {step * height}"
         )
-    strides = step, pixel, value.itemsize
-    pixels: Image = np.ndarray((height, width, channels), value, message.data, strides=strides)
+    strides = step, pixel_bytes, dtype.itemsize
+    pixels: Image = np.ndarray((height, width, channels), dtype, message.data, strides=strides)
     try:
         return convert_color(pixels.astype(depth, copy=False), encoding, "bgr8")
     except cv2.error as error:

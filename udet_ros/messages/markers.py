@@ -1,68 +1,79 @@
 """A scene as RViz markers: a cuboid, a 90% ellipse, a label and a velocity arrow each."""
 
-import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from udet_ros.messages.common import quaternion, xyz
-from udet_ros.messages.types import Types
+from udet_ros.messages.common import MessageFactory, quaternion, xyz
 from udet_ros.pipeline import Scene
-from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats
-from udet_ros.visualization.style import class_colour, ellipses
+from udet_ros.visualization.style import ARROW_S, class_colour, ellipses
 
 _ARROW, _CUBE, _CYLINDER, _TEXT = 0, 1, 3, 9
 _DELETE_ALL = 3
-_ARROW_S = 0.5
-"""An arrow shows where the object will be after this long."""
 
 
-def no_markers(types: Types, header: Any) -> Any:
+def no_markers(factory: MessageFactory, header: Any) -> Any:
     """Build a MarkerArray that removes all earlier markers."""
-    clear = types("visualization_msgs/Marker", header=header, action=_DELETE_ALL)
-    return types("visualization_msgs/MarkerArray", markers=[clear])
+    clear = factory("visualization_msgs/Marker", header=header, action=_DELETE_ALL)
+    return factory("visualization_msgs/MarkerArray", markers=[clear])
 
 
-def markers(types: Types, header: Any, scene: Scene) -> Any:
-    """Build a MarkerArray. It clears and redraws in one message, so nothing blinks or piles up."""
-    array, footprints = no_markers(types, header), scene.footprints
-    axes = (scene.frame.extrinsics or Extrinsics(0)).ground_pose[:3, :3]
-    level, up = quaternion(types, axes), axes[:, 2]
+def markers(factory: MessageFactory, header: Any, scene: Scene) -> Any:
+    """Build a MarkerArray. It clears and redraws in one message, so nothing blinks or piles up.
 
-    def add(i: int, kind: int, name: str, place: Floats, scale: Any, **fields: Any) -> None:
-        blue, green, red = np.divide(
-            class_colour(scene.result.detections.class_ids[i]), 255
-        ).tolist()
-        position, turn = xyz(types, "Point", place), fields.pop("turn", level)
-        marker = types(
+    Markers are placed in the optical frame, with the axes of the ground frame.
+    """
+    array, footprints = no_markers(factory, header), scene.footprints
+    if not len(footprints.indices):
+        return array
+    found, labels = scene.result.detections, scene.result.labels
+    axes, ground_rotation = scene.extrinsics.ground_axes, scene.extrinsics.ground_pose.rotation
+    level, up = quaternion(factory, ground_rotation), axes[:, 2]
+
+    def add(
+        i: int,
+        kind: int,
+        namespace: str,
+        position: Floats,
+        scale: Iterable[float],
+        orientation: Any = level,
+        alpha: float = 1.0,
+        **fields: Any,
+    ) -> None:
+        blue, green, red = np.divide(class_colour(found.class_ids[i]), 255).tolist()
+        point = xyz(factory, "Point", position)
+        marker = factory(
             "visualization_msgs/Marker",
             header=header,
-            ns=name,
+            ns=namespace,
             id=i,
             type=kind,
-            pose=types("geometry_msgs/Pose", position=position, orientation=turn),
-            scale=xyz(types, "Vector3", scale),
-            color=types("std_msgs/ColorRGBA", r=red, g=green, b=blue, a=fields.pop("alpha", 1.0)),
+            pose=factory("geometry_msgs/Pose", position=point, orientation=orientation),
+            scale=xyz(factory, "Vector3", scale),
+            color=factory("std_msgs/ColorRGBA", r=red, g=green, b=blue, a=alpha),
             **fields,
         )
         array.markers.append(marker)
 
-    labels = scene.result.labels
-    for i, halves, angle in zip(
-        footprints.indices.tolist(), *ellipses(footprints.covariances), strict=True
-    ):
+    half_axes, yaws = ellipses(footprints.covariances)
+    ellipse_rotations = ground_rotation * Rotation.from_euler("z", yaws[:, None])
+    for row, i in enumerate(footprints.indices.tolist()):
         centre, (width, height, length) = scene.positions.centres[i], scene.positions.sizes[i]
         add(i, _CUBE, "objects", centre, (length, width, height), alpha=0.45)
-        cos, sin = math.cos(angle), math.sin(angle)
-        turn = quaternion(types, axes @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]))
-        foot = centre - up * (height / 2 - 0.1)
-        add(i, _CYLINDER, "ellipses", foot, (*2 * halves, 0.05), turn=turn, alpha=0.8)
+
+        base, disc = centre - up * (height / 2 - 0.1), (*2 * half_axes[row], 0.05)
+        orientation = quaternion(factory, ellipse_rotations[row])
+        add(i, _CYLINDER, "ellipses", base, disc, orientation, alpha=0.8)
+
         # RViz draws a space several letters wide, so the label has none.
-        text = f"{labels[i]}#{scene.tracks.ids[i] or '?'}\n{scene.result.detections.scores[i]:.2f}"
+        text = f"{labels[i]}#{scene.tracks.ids[i] or '?'}\n{found.scores[i]:.2f}"
         add(i, _TEXT, "labels", centre + up * (height / 2 + 0.8), (0, 0, 0.6), text=text)
-        travel = scene.tracks.velocities[i] @ axes * _ARROW_S
+
+        travel = scene.tracks.velocities[i] @ axes * ARROW_S
         if travel.any():
-            points = [xyz(types, "Point", end) for end in ((0, 0, 0), travel)]
+            points = [xyz(factory, "Point", end) for end in ((0, 0, 0), travel)]
             add(i, _ARROW, "velocities", centre, (0.12, 0.35, 0), points=points)
     return array

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from udet_ros.messages.common import header_message, image_message, xyz
+from udet_ros.messages.common import MessageFactory, header_message, xyz
 from udet_ros.messages.detections import detections_2d, detections_3d, uncertain_detections
+from udet_ros.messages.images import image_message
 from udet_ros.messages.markers import markers
-from udet_ros.messages.types import Types
 from udet_ros.pipeline import Scene
 from udet_ros.scene.grid import CELL_M, ORIGIN_M, Grid
 from udet_ros.structures.camera import Frame
@@ -18,44 +18,44 @@ class Output(NamedTuple):
     """A topic's type, and how a scene becomes its message."""
 
     type: str
-    build: Callable[[Types, Any, Scene], Any | None]
-    """Takes the source image's header. Gives None when there is nothing true to say."""
+    build: Callable[[MessageFactory, Any, Scene], Any | None]
+    """Takes the source image's header. Gives None if the scene has no such output."""
 
 
 def ground_link(frame: Frame) -> Transform | None:
-    """Return the link to the grid's frame, which hangs below the camera's own in the tree."""
+    """Return the link from the optical frame to the grid's, or None if the mounting is unknown."""
     if frame.extrinsics is None or not frame.frame_id:
         return None
     optical = frame.frame_id.lstrip("/")
     return Transform(optical, f"{optical}_ground", frame.extrinsics.ground_pose)
 
 
-def grid_message(types: Types, stamp: int, link: Transform, grid: Grid) -> Any:
+def grid_message(factory: MessageFactory, stamp: int, link: Transform, grid: Grid) -> Any:
     """Build an OccupancyGrid in the frame that `ground_link` names."""
-    header = header_message(types, stamp, link.child)
-    layout = types(
+    header = header_message(factory, stamp, link.child)
+    layout = factory(
         "nav_msgs/MapMetaData",
         map_load_time=header.stamp,
         resolution=CELL_M,
         width=grid.shape[1],
         height=grid.shape[0],
-        origin=types("geometry_msgs/Pose", position=xyz(types, "Point", (*ORIGIN_M, 0))),
+        origin=factory("geometry_msgs/Pose", position=xyz(factory, "Point", (*ORIGIN_M, 0))),
     )
-    cells = types.numbers(grid.ravel())
-    return types("nav_msgs/OccupancyGrid", header=header, info=layout, data=cells)
+    cells = factory.numbers(grid.ravel())
+    return factory("nav_msgs/OccupancyGrid", header=header, info=layout, data=cells)
 
 
-def _risk_grid(types: Types, _header: Any, scene: Scene) -> Any | None:
+def _risk_grid(factory: MessageFactory, _header: Any, scene: Scene) -> Any | None:
     link = ground_link(scene.frame)
-    return grid_message(types, scene.frame.stamp, link, scene.grid) if link else None
+    return grid_message(factory, scene.frame.stamp, link, scene.grid) if link else None
 
 
-def _heatmap(types: Types, header: Any, scene: Scene) -> Any:
-    return image_message(types, header, scene.result.heatmap)
+def _heatmap(factory: MessageFactory, header: Any, scene: Scene) -> Any:
+    return image_message(factory, header, scene.result.heatmap)
 
 
-def _overlay(types: Types, header: Any, scene: Scene) -> Any:
-    return image_message(types, header, draw_overlay(scene.frame.image, scene.result))
+def _overlay(factory: MessageFactory, header: Any, scene: Scene) -> Any:
+    return image_message(factory, header, draw_overlay(scene.frame.image, scene.result))
 
 
 OUTPUTS = {

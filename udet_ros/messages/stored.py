@@ -10,7 +10,7 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from udet_ros.messages.types import full_name
+from udet_ros.messages.common import full_name
 from udet_ros.utils.files import SHARE, read_text, read_yaml
 
 
@@ -28,8 +28,8 @@ def typestore() -> Typestore:
     return store
 
 
-class StoredTypes:
-    """`Types` for `rosbags`, whose classes have no defaults of their own."""
+class BagMessageFactory:
+    """The `MessageFactory` for rosbags, whose classes have no defaults of their own."""
 
     def __call__(self, name: str, /, **fields: Any) -> Any:
         """Build a message."""

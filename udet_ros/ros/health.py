@@ -2,28 +2,31 @@
 
 import threading
 from collections import Counter, deque
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 OK, WARN, ERROR, STALE = range(4)
 """The levels of a DiagnosticStatus."""
 
-_PATIENCE_S = 3.0
-"""How long discovery may take before a silent topic is called wrong."""
+_DISCOVERY_S = 3.0
+"""How long DDS may take to find a publisher before a silent topic is an error."""
 _WINDOW_S = 5.0
 _FAULT_SHOWN_S = 2.0
 _MAX_SAMPLES = 2000
 
-DropReason = Literal["dropped", "refused"]
 
-
-class Condition(NamedTuple):
+class Status(NamedTuple):
     """A level, a one-word state and a sentence."""
 
     level: int
     state: str
     message: str
+
+
+class _Output(NamedTuple):
+    time: float
+    latency: float
 
 
 class Health:
@@ -34,62 +37,68 @@ class Health:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._arrivals: deque[float] = deque(maxlen=_MAX_SAMPLES)
-        self._outputs: deque[tuple[float, float]] = deque(maxlen=_MAX_SAMPLES)
-        self._fresh_at = self._resumed_at = self._fault_at = -np.inf
-        self._fault, self._scene = "", "ok"
+        self._outputs: deque[_Output] = deque(maxlen=_MAX_SAMPLES)
+        self._new_frame_at = self._resumed_at = self._fault_at = -np.inf
+        self._fault, self._scene_state = "", "ok"
 
     def received(self, now: float, *, repeated: bool) -> None:
         """Count an arrival. A repeat of the last frame is refused at once."""
         with self._lock:
-            self._counts.update(["received", *["refused"] * repeated])
+            self._counts["received"] += 1
             self._arrivals.append(now)
-            if not repeated:
-                if now - self._fresh_at > self._stale_after:
-                    self._resumed_at = now
-                self._fresh_at = now
+            if repeated:
+                self._counts["refused"] += 1
+                return
+            if now - self._new_frame_at > self._stale_after:
+                self._resumed_at = now
+            self._new_frame_at = now
 
-    def lost(self, now: float, fate: DropReason, cause: str = "") -> None:
-        """Count a frame that gave no output."""
+    def dropped(self) -> None:
+        """Count a frame that a newer one replaced before its turn came."""
         with self._lock:
-            self._counts[fate] += 1
-            if cause:
-                self._fault, self._fault_at = cause, now
+            self._counts["dropped"] += 1
+
+    def refused(self, now: float, cause: str) -> None:
+        """Count a frame that could not be processed."""
+        with self._lock:
+            self._counts["refused"] += 1
+            self._fault, self._fault_at = cause, now
 
     def processed(self, now: float, arrival: float, scene_state: str) -> None:
         """Count a frame whose outputs were published."""
         with self._lock:
             self._counts["processed"] += 1
-            self._outputs.append((now, now - arrival))
-            self._scene = scene_state
+            self._outputs.append(_Output(now, latency=now - arrival))
+            self._scene_state = scene_state
 
-    def condition(self, now: float) -> Condition:
-        """Return the worst that is true."""
+    def status(self, now: float) -> Status:
+        """Return the worst state that holds."""
         with self._lock:
             if not self._arrivals:
-                if now - self._started < _PATIENCE_S:
-                    return Condition(WARN, "waiting", f"waiting for images on {self._topic}")
-                return Condition(ERROR, "no input", f"no image has arrived on {self._topic}")
-            if now - self._fresh_at > self._stale_after:
+                if now - self._started < _DISCOVERY_S:
+                    return Status(WARN, "waiting", f"waiting for images on {self._topic}")
+                return Status(ERROR, "no input", f"no image has arrived on {self._topic}")
+            if now - self._new_frame_at > self._stale_after:
                 repeating = now - self._arrivals[-1] <= self._stale_after
                 cause = "repeats one frame" if repeating else "has stopped"
-                return Condition(STALE, "stale", f"stale: the camera on {self._topic} {cause}")
+                return Status(STALE, "stale", f"stale: the camera on {self._topic} {cause}")
             faulty = now - self._fault_at < max(_FAULT_SHOWN_S, self._stale_after)
-            if not self._outputs or now - self._outputs[-1][0] > self._stale_after:
+            if not self._outputs or now - self._outputs[-1].time > self._stale_after:
                 if faulty:
-                    return Condition(ERROR, "refusing", f"frames are refused: {self._fault}")
+                    return Status(ERROR, "refusing", f"frames are refused: {self._fault}")
                 if now - self._resumed_at <= self._stale_after:
-                    return Condition(WARN, "waiting", "waiting for the first result")
+                    return Status(WARN, "waiting", "waiting for the first result")
                 busy = "frames arrive, but none is finished; a new image size is being compiled, "
-                return Condition(WARN, "busy", busy + "or the computer is overloaded")
-            if self._scene == "blind":
-                return Condition(ERROR, "blind", "blind: the image shows nothing")
+                return Status(WARN, "busy", busy + "or the computer is overloaded")
+            if self._scene_state == "blind":
+                return Status(ERROR, "blind", "blind: the image shows nothing")
             if faulty:
-                return Condition(WARN, "faulty", f"a frame was refused: {self._fault}")
-            if self._scene == "degraded":
-                return Condition(WARN, "degraded", "degraded: the scene is not a familiar one")
-            return Condition(OK, "ok", "ok")
+                return Status(WARN, "faulty", f"a frame was refused: {self._fault}")
+            if self._scene_state == "degraded":
+                return Status(WARN, "degraded", "degraded: the scene is not a familiar one")
+            return Status(OK, "ok", "ok")
 
-    def figures(self, now: float) -> dict[str, str]:
+    def metrics(self, now: float) -> dict[str, str]:
         """Return the counts since activation, and rates and latencies over the last 5 s."""
         with self._lock:
             window = max(min(_WINDOW_S, now - self._started), 1e-3)

@@ -4,31 +4,36 @@ import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
+from diagnostic_msgs.msg import DiagnosticArray
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.node import Node
 
 from udet_ros.detector import Detector
 from udet_ros.pipeline import Pipeline
-from udet_ros.ros.channel import CameraStream
-from udet_ros.ros.monitor import Monitor
-from udet_ros.ros.mounts import Mounts
-from udet_ros.ros.parameters import declare
+from udet_ros.ros.camera_stream import CameraStream
+from udet_ros.ros.parameters import Parameters
 from udet_ros.ros.process import RclError, logging_to, ros_context
-from udet_ros.ros.settings import NodeSettings
-from udet_ros.ros.worker import Workers
-from udet_ros.settings import TUNABLE, CameraSettings, Settings
+from udet_ros.ros.transforms import StaticTransforms
+from udet_ros.ros.workers import WorkerPool
+from udet_ros.settings import TUNABLE
 from udet_ros.utils.arrays import check_size
 from udet_ros.utils.errors import UdetError
+from udet_ros.utils.memory import release_freed_memory
 
 _log = logging.getLogger(__name__)
 
 _SPIN_S = 0.5
+_TICK_S = 0.2
+_TICKS_PER_REPORT = 5
+_TICKS_PER_TRIM = 25
 
 
 class DetectorNode(LifecycleNode):  # type: ignore[misc]
@@ -36,19 +41,21 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("udet")
-        self.options = declare(self, NodeSettings())
-        self._settings = declare(self, Settings(), TUNABLE)
-        names, fields = self.options.cameras, CameraSettings.model_fields
-        # With several cameras, the plain names only give the defaults of each camera's own.
-        shared = declare(self, CameraSettings(), () if names else fields)
-        self._cameras = {n: declare(self, shared, fields, f"{n}.") for n in names} or {"": shared}
+        self._values = Parameters.declare(self)
         self._detector: Detector | None = None
-        self._channels: list[CameraStream] = []
+        self._streams: dict[str, CameraStream] = {}
         self._active = ExitStack()
         self.add_on_set_parameters_callback(self._on_parameters)
         for service in self.services:
             if service.srv_type is ChangeState:
                 service.callback = partial(_refusing_invalid, service.callback)
+
+    def autostart(self) -> None:
+        """Configure and activate, unless the parameter `autostart` is false."""
+        if self._values.node.autostart:
+            for trigger in (self.trigger_configure, self.trigger_activate):
+                if trigger() != TransitionCallbackReturn.SUCCESS:
+                    raise UdetError("the node could not start, for the reason above")
 
     def on_configure(self, _state: Any) -> Any:
         """Load the model and compile it."""
@@ -59,7 +66,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         return _attempt(self._start)
 
     def on_deactivate(self, _state: Any) -> Any:
-        """Finish the frame in hand, and leave every topic."""
+        """Finish the current frame, and leave every topic."""
         return _attempt(self.stop)
 
     def on_cleanup(self, _state: Any) -> Any:
@@ -73,14 +80,14 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 
     def stop(self) -> None:
         """Undo activation, if the node is active."""
-        self._channels = []
+        self._streams = {}
         self._active.close()
 
     def _load(self) -> None:
-        started = time.monotonic()
-        _log.info("loading %s", self.options.model or "the default model")
-        detector = Detector.load(self.options.model, **dict(self._settings))
-        for size in self.options.warm_up_sizes:
+        started, options = time.monotonic(), self._values.node
+        _log.info("loading %s", options.model or "the default model")
+        detector = Detector.load(options.model, **dict(self._values.detector))
+        for size in options.warm_up_sizes:
             _log.info("warming up for %s images", size)
             width, height = map(int, size.split("x"))
             check_size(width, height)
@@ -91,55 +98,65 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 
     def _start(self) -> None:
         assert self._detector
-        with ExitStack() as stack:
-            mounts, workers, channels = Mounts(self), Workers(len(self._cameras)), []
-            stack.callback(mounts.close)
-            for name, settings in self._cameras.items():
+        options, cameras = self._values.node, self._values.cameras
+        with ExitStack() as stack:  # It unwinds in reverse: first the workers, last the transforms.
+            transforms = stack.enter_context(closing(StaticTransforms(self)))
+            workers, streams = WorkerPool(len(cameras)), {}
+            for name, settings in cameras.items():
                 pipeline = Pipeline(self._detector, settings)
-                channels.append(
-                    CameraStream(self, name, pipeline, self.options, mounts, workers.ask)
-                )
-                stack.callback(channels[-1].close)
-                stack.callback(self._retract, channels[-1])
-                _log.info("listening on %s", channels[-1].topic)
-            stack.callback(Monitor(self, channels).close)
+                stream = CameraStream(self, name, pipeline, options, transforms, workers.submit)
+                streams[name] = stack.enter_context(closing(stream))
+            stack.enter_context(closing(_Monitor(self, list(streams.values()))))
             stack.callback(workers.stop)
             workers.start()
-            self._channels, self._active = channels, stack.pop_all()
-
-    def _retract(self, channel: CameraStream) -> None:
-        channel.outlet.retract(self.get_clock().now().nanoseconds)
+            self._streams, self._active = streams, stack.pop_all()
 
     def _on_parameters(self, parameters: Sequence[Any]) -> Any:
         """Check all of a request, and only then apply it."""
-        values = {parameter.name: parameter.value for parameter in parameters}
-        tuning = {name: values[name] for name in TUNABLE if name in values}
+        changes = {parameter.name: parameter.value for parameter in parameters}
+        tuning = {name: changes[name] for name in TUNABLE if name in changes}
+        detector = self._detector
         try:
-            settings = Settings.checked(dict(self._settings) | tuning, "parameters")
-            detector = self._detector.tuned(**tuning) if self._detector else None
-            cameras = {
-                name: old.checked(
-                    {
-                        field: values.get(f"{name}.{field}".lstrip("."), value)
-                        for field, value in old
-                    },
-                    "parameters",
-                )
-                for name, old in self._cameras.items()
-            }
+            values = self._values.updated(changes)
+            if detector and tuning:
+                detector = detector.tuned(**tuning)
         except UdetError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        self._settings, self._detector, self._cameras = settings, detector, cameras
-        for channel in self._channels:
-            channel.pipeline.settings = cameras[channel.name]
-            if detector and tuning:
-                channel.pipeline.detector = detector
-                channel.outlet.describe(detector)
+        self._values, self._detector = values, detector
+        if detector:
+            for name, stream in self._streams.items():
+                stream.reconfigure(detector, values.cameras[name])
         return SetParametersResult(successful=True)
 
 
+class _Monitor:
+    """Ticks the cameras, and publishes /diagnostics once a second and on each change of state."""
+
+    def __init__(self, node: Node, streams: Sequence[CameraStream]) -> None:
+        self._node, self._streams, self._ticks = node, streams, 0
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # Simulated time stops with the bag, which is just when a camera goes stale.
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self._timer = node.create_timer(_TICK_S, self._tick, clock=steady)
+
+    def close(self) -> None:
+        self._node.destroy_timer(self._timer)
+        self._node.destroy_publisher(self._publisher)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._ticks += 1
+        changed = [stream.tick(now) for stream in self._streams]
+        if any(changed) or self._ticks % _TICKS_PER_REPORT == 0:
+            report = DiagnosticArray(status=[stream.status(now) for stream in self._streams])
+            report.header.stamp = self._node.get_clock().now().to_msg()
+            self._publisher.publish(report)
+        if self._ticks % _TICKS_PER_TRIM == 0:
+            release_freed_memory()  # Freed images fragment the heap, which would only grow.
+
+
 def _attempt(step: Callable[[], None]) -> Any:
-    """Run a transition. rclpy would swallow an exception without a word."""
+    """Run a transition and log its error, which rclpy would swallow."""
     try:
         step()
     except Exception as error:
@@ -149,7 +166,7 @@ def _attempt(step: Callable[[], None]) -> Any:
 
 
 def _refusing_invalid(change_state: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
-    """Answer a transition that the state does not allow, which rclpy would die of."""
+    """Refuse a transition that the state does not allow. In rclpy it would end the process."""
     try:
         return change_state(request, response)
     except RclError:
@@ -164,9 +181,7 @@ def run_node(arguments: Sequence[str]) -> None:
         node = DetectorNode()
         with logging_to(node):
             try:
-                for trigger in (node.trigger_configure, node.trigger_activate):
-                    if node.options.autostart and trigger() != TransitionCallbackReturn.SUCCESS:
-                        raise UdetError("the node could not start, for the reason above")
+                node.autostart()
                 executor = SingleThreadedExecutor()
                 executor.add_node(node)
                 while True:  # Python sees Ctrl-C only between waits.

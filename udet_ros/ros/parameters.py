@@ -1,27 +1,69 @@
-"""Declaring a schema's fields as ROS parameters, with their descriptions and ranges."""
+"""The node's ROS parameters, declared from the settings' fields with descriptions and ranges."""
 
-from collections.abc import Collection
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 
+from udet_ros.ros.settings import NodeSettings
+from udet_ros.settings import TUNABLE, CameraSettings, Settings
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.schema import Schema
 
-_SchemaT = TypeVar("_SchemaT", bound=Schema)
+
+@dataclass(frozen=True)
+class Parameters:
+    """The values in force."""
+
+    node: NodeSettings
+    detector: Settings
+    cameras: Mapping[str, CameraSettings]
+    """By name. A node with one camera gives it an empty name."""
+
+    @classmethod
+    def declare(cls, node: Node) -> Self:
+        """Declare every parameter on a node, and read the values that it was started with."""
+        options = _declare(node, NodeSettings())
+        detector = _declare(node, Settings(), live=TUNABLE)
+        fields = CameraSettings.model_fields
+        if not options.cameras:
+            return cls(options, detector, {"": _declare(node, CameraSettings(), live=fields)})
+        # With several cameras, the plain names only give the defaults of each camera's own.
+        defaults = _declare(node, CameraSettings())
+        cameras = {name: _declare(node, defaults, fields, f"{name}.") for name in options.cameras}
+        return cls(options, detector, cameras)
+
+    def updated(self, changes: Mapping[str, object]) -> Self:
+        """Return the values after these changes, by parameter name. Raise if any is invalid."""
+        return replace(
+            self,
+            detector=_updated(self.detector, changes),
+            cameras={
+                name: _updated(settings, changes, f"{name}." if name else "")
+                for name, settings in self.cameras.items()
+            },
+        )
 
 
-def declare[SchemaT: Schema](
-    node: Node, defaults: SchemaT, changeable: Collection[str] = (), prefix: str = ""
+def _updated[SchemaT: Schema](
+    old: SchemaT, changes: Mapping[str, object], prefix: str = ""
 ) -> SchemaT:
-    """Declare `prefix` + each field, and return the values in force. The rest are read-only."""
+    values = {name: changes.get(prefix + name, value) for name, value in old}
+    return old.checked(values, "parameters")
+
+
+def _declare[SchemaT: Schema](
+    node: Node, defaults: SchemaT, live: Collection[str] = (), prefix: str = ""
+) -> SchemaT:
+    """Declare `prefix` + each field, and return the values in force. Only `live` can change."""
     values = {}
     for name, rules in defaults.model_json_schema()["properties"].items():
-        # The schema checks types, so that an integer passes for a float.
+        # The schema checks factory, so that an integer passes for a float.
         descriptor = ParameterDescriptor(
-            description=rules["description"], read_only=name not in changeable, dynamic_typing=True
+            description=rules["description"], read_only=name not in live, dynamic_typing=True
         )
         _add_constraints(descriptor, rules)
         default = getattr(defaults, name)

@@ -4,25 +4,24 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-import cv2
-import numpy as np
 from rclpy.duration import Duration
 from rclpy.node import Node
 
-from udet_ros.io.source import DEFAULT_FPS, FIRST_STAMP, Source
+from udet_ros.io.frame_source import DEFAULT_FPS, FIRST_STAMP, Source
 from udet_ros.messages.common import (
-    camera_message,
+    camera_info_message,
     header_message,
-    image_message,
     info_topic,
     time_message,
     transforms_message,
 )
+from udet_ros.messages.images import image_message, jpeg_message
 from udet_ros.ros.process import logging_to, ros_context
-from udet_ros.ros.types import RosTypes, latched, message_class
+from udet_ros.ros.topics import RosMessageFactory, latched, message_class
 from udet_ros.structures.camera import Frame
-from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Transform, chain
+from udet_ros.structures.transforms import OPTICAL_IN_BODY, Transform, TransformTree
 
 _log = logging.getLogger(__name__)
 
@@ -50,26 +49,25 @@ class Player:
     """Publishes `image`, its `camera_info`, `/tf_static` and perhaps `/clock`."""
 
     def __init__(self, node: Node, source: Source, playback: Playback) -> None:
-        self._source, self._playback, self._types = source, playback, RosTypes()
-        self._topic = node.resolve_topic_name("image") + "/compressed" * playback.compressed
-        kind = "CompressedImage" if playback.compressed else "Image"
-        self._images, self._infos, self._tree = (
-            node.create_publisher(message_class(name), topic, qos)
-            for name, topic, qos in (
-                (f"sensor_msgs/{kind}", self._topic, _DEPTH),
-                ("sensor_msgs/CameraInfo", info_topic(self._topic), latched()),
-                ("tf2_msgs/TFMessage", "/tf_static", latched()),
-            )
-        )
-        clock = message_class("rosgraph_msgs/Clock")
-        self._clock = node.create_publisher(clock, "/clock", 1) if playback.clock else None
+        self._source, self._playback, self._factory = source, playback, RosMessageFactory()
+        self._topic, kind = node.resolve_topic_name("image"), "sensor_msgs/Image"
+        if playback.compressed:
+            self._topic, kind = f"{self._topic}/compressed", "sensor_msgs/CompressedImage"
+
+        def advertise(kind: str, topic: str, qos: Any) -> Any:
+            return node.create_publisher(message_class(kind), topic, qos)
+
+        self._images = advertise(kind, self._topic, _DEPTH)
+        self._infos = advertise("sensor_msgs/CameraInfo", info_topic(self._topic), latched())
+        self._tf_static = advertise("tf2_msgs/TFMessage", "/tf_static", latched())
+        self._clock = advertise("rosgraph_msgs/Clock", "/clock", 1) if playback.clock else None
         self._sent = self._late = self._unheard = 0
 
     def play(self) -> None:
         """Publish every frame. When reading falls behind, frames go out late; none is skipped."""
         if (first := next(self._source.frames(), None)) is None:
             return
-        self._tree.publish(transforms_message(self._types, first.stamp, self._links(first)))
+        self._tf_static.publish(transforms_message(self._factory, first.stamp, self._links(first)))
         self._publish_info(first)
         self._await_subscribers()
         try:
@@ -86,35 +84,35 @@ class Player:
                 _log.warning("%d frames had no subscriber on %s", self._unheard, self._topic)
 
     def _play_once(self) -> None:
+        encode = jpeg_message if self._playback.compressed else image_message
         due, last = time.monotonic() + 1 / DEFAULT_FPS, None
         for frame in self._source.frames():
             if not self._source.timed:  # A looped picture must not look like a frozen camera.
                 frame = replace(frame, stamp=FIRST_STAMP + round(self._sent * 1e9 / DEFAULT_FPS))
-            header = header_message(self._types, frame.stamp, frame.frame_id)
-            if self._playback.compressed:
-                data = self._types.numbers(cv2.imencode(".jpg", frame.image)[1].ravel())
-                message = self._types(
-                    "sensor_msgs/CompressedImage", header=header, format="jpeg", data=data
-                )
-            else:
-                message = image_message(self._types, header, frame.image)
+            header = header_message(self._factory, frame.stamp, frame.frame_id)
+            message = encode(self._factory, header, frame.image)
             if last is not None:
                 gap = (frame.stamp - last) / 1e9
                 due += (gap if gap > 0 else 1 / DEFAULT_FPS) / self._playback.rate
-            while (left := due - time.monotonic()) > 0:
-                if last is not None:
-                    self._tell_time(
-                        max(frame.stamp - round(left * self._playback.rate * 1e9), last)
-                    )
-                time.sleep(min(left, _CLOCK_EVERY_S))
-            if left < -_LATE_S:  # Catching up in a burst would make subscribers drop frames.
+            self._wait_until(due, last, frame.stamp)
+            # Catching up in a burst would make subscribers drop frames.
+            if time.monotonic() - due > _LATE_S:
                 self._late, due = self._late + 1, time.monotonic()
             last = frame.stamp
-            self._tell_time(last)
+            self._publish_clock(last)
             self._publish_info(frame)
-            self._unheard += not self._images.get_subscription_count()
+            if not self._images.get_subscription_count():
+                self._unheard += 1
             self._images.publish(message)
             self._sent += 1
+
+    def _wait_until(self, due: float, last_stamp: int | None, next_stamp: int) -> None:
+        """Sleep until `due` on the steady clock, while /clock runs from one stamp to the next."""
+        while (left := due - time.monotonic()) > 0:
+            if last_stamp is not None:
+                now = next_stamp - round(left * self._playback.rate * 1e9)
+                self._publish_clock(max(now, last_stamp))
+            time.sleep(min(left, _CLOCK_EVERY_S))
 
     def _await_subscribers(self) -> None:
         if self._playback.wait:
@@ -129,23 +127,22 @@ class Player:
 
     def _publish_info(self, frame: Frame) -> None:
         if frame.camera:
-            header = header_message(self._types, frame.stamp, frame.frame_id)
-            self._infos.publish(camera_message(self._types, header, frame.camera))
+            header = header_message(self._factory, frame.stamp, frame.frame_id)
+            self._infos.publish(camera_info_message(self._factory, header, frame.camera))
 
-    def _tell_time(self, stamp: int) -> None:
+    def _publish_clock(self, stamp: int) -> None:
         if self._clock:
-            now = time_message(self._types, stamp)
-            self._clock.publish(self._types("rosgraph_msgs/Clock", clock=now))
+            now = time_message(self._factory, stamp)
+            self._clock.publish(self._factory("rosgraph_msgs/Clock", clock=now))
 
     def _links(self, frame: Frame) -> list[Transform]:
         """Return the source's transforms, and a link to RViz's fixed frame if they lack one."""
-        links = list(self._source.transforms)
-        ancestors, base = chain(links, frame.frame_id.lstrip("/")), chain(links, "base_link")
-        if frame.frame_id and not ancestors.keys() & base.keys():
-            root, level = list(ancestors)[-1], np.eye(4)
-            level[:3, :3] = LEVEL_TO_OPTICAL.T
-            links.append(Transform("base_link", root, level @ np.linalg.inv(ancestors[root])))
-        return links
+        tree = TransformTree(self._source.transforms)
+        if not frame.frame_id or tree.lookup("base_link", frame.frame_id) is not None:
+            return list(tree)
+        # The camera's tree is attached by its root, so that the camera looks level and forward.
+        root, camera_in_root = list(tree.ancestors(frame.frame_id).items())[-1]
+        return [*tree, Transform("base_link", root, OPTICAL_IN_BODY * camera_in_root.inv())]
 
 
 def run_player(source: Source, playback: Playback, arguments: Sequence[str]) -> None:

@@ -23,7 +23,7 @@ class _RosLog(logging.Handler):
         self._logger = logger
 
     def emit(self, record: logging.LogRecord) -> None:
-        # rclpy ties a severity to each line of code that logs.
+        # rclpy refuses to log at two severities from one line of code.
         if record.levelno >= logging.ERROR:
             self._logger.error(record.getMessage())
         elif record.levelno >= logging.WARNING:

@@ -28,8 +28,8 @@ class NodeSettings(Schema):
     warm_up_sizes: tuple[Annotated[str, Field(pattern=r"^\d+x\d+$")], ...] = Field(
         default=("1242x375", "1280x720", "640x480"),
         max_length=MAX_CAMERAS,
-        description="Image sizes, in pixels, to compile for at start-up. One serves all larger "
-        "sizes of its shape. Any other shape compiles on its first frame.",
+        description="Image sizes, in pixels, to compile for at start-up. Larger images of the "
+        "same aspect ratio share the compiled network. Any other size compiles on its first frame.",
     )
     stale_after: float = Field(
         default=0.7,

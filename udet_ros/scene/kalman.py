@@ -1,4 +1,15 @@
-"""Constant-velocity Kalman filters, many at a time."""
+"""Constant-velocity Kalman filters, many at a time.
+
+The state x is D measured values followed by their D rates per second, with covariance P. Over dt
+seconds, with white-noise acceleration of spectral density q [unit^2 / s^3]:
+
+    predict   x = F x                 F = | I  dt I |     Q = | q dt^3 / 3   q dt^2 / 2 |
+              P = F P F' + Q              | 0     I |         | q dt^2 / 2   q dt       |
+
+A measurement z of the values, with covariance R, has H = | I  0 |:
+
+    update    K = P H' (H P H' + R)^-1        x = x + K (z - H x)        P = P - K H P
+"""
 
 from typing import NamedTuple
 
@@ -7,8 +18,8 @@ import numpy as np
 from udet_ros.utils.arrays import Floats, Ints
 
 
-class Filters(NamedTuple):
-    """N filters, each over D values followed by their D rates."""
+class KalmanFilters(NamedTuple):
+    """N independent filters."""
 
     means: Floats
     """N x 2D."""
@@ -16,43 +27,48 @@ class Filters(NamedTuple):
     """N x 2D x 2D."""
 
     @classmethod
-    def start(cls, values: Floats, noise: Floats, rate_noise: Floats) -> "Filters":
-        """Start at N x D measured values, at rest. The two covariances are N x D x D."""
+    def start(cls, values: Floats, noise: Floats, rate_prior: Floats) -> "KalmanFilters":
+        """Start at rest, at N x D values. The covariances of values and rates are [N x] D x D."""
         count, size = values.shape
         covariances = np.zeros((count, 2 * size, 2 * size))
-        covariances[:, :size, :size], covariances[:, size:, size:] = noise, rate_noise
+        covariances[:, :size, :size] = noise
+        covariances[:, size:, size:] = rate_prior
         return cls(np.concatenate([values, np.zeros_like(values)], axis=1), covariances)
 
-    def predicted(self, seconds: float, agility: Floats) -> "Filters":
-        """Move on in time. `agility` is the N x D x D density of white-noise acceleration."""
-        count, size = len(self.means), self.means.shape[1] // 2
-        step = np.eye(2 * size) + seconds * np.eye(2 * size, k=size)
-        growth = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
-        noise = growth[:, None, :, None] * agility[..., None, :, None, :]
-        return Filters(
-            self.means @ step.T,
-            step @ self.covariances @ step.T + noise.reshape(-1, 2 * size, 2 * size)[:count],
+    def predict(self, seconds: float, process_noise: Floats) -> "KalmanFilters":
+        """Return the filters `seconds` later. `process_noise` is q, [N x] D x D."""
+        states = self.means.shape[1]
+        transition = np.eye(states) + seconds * np.eye(states, k=states // 2)
+        blocks = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
+        noise = np.einsum("ab,...ij->...aibj", blocks, process_noise)
+        noise = noise.reshape(*process_noise.shape[:-2], states, states)
+        return KalmanFilters(
+            self.means @ transition.T, transition @ self.covariances @ transition.T + noise
         )
 
-    def corrected(self, values: Floats, noise: Floats) -> "Filters":
-        """Take in N x D measured values with N x D x D covariances."""
+    def update(self, values: Floats, noise: Floats) -> "KalmanFilters":
+        """Return the filters after N x D measurements with N x D x D covariances."""
         size = values.shape[1]
-        cross = self.covariances[:, :size]
+        cross = self.covariances[:, :size]  # H P
         gains = np.linalg.solve(cross[:, :, :size] + noise, cross).swapaxes(1, 2)
+        innovations = values - self.means[:, :size]
         covariances = self.covariances - gains @ cross
-        return Filters(
-            self.means + (gains @ (values - self.means[:, :size])[..., None])[..., 0],
+        return KalmanFilters(
+            self.means + (gains @ innovations[..., None])[..., 0],
             (covariances + covariances.swapaxes(1, 2)) / 2,
         )
 
-    def take(self, rows: Ints) -> "Filters":
+    def take(self, rows: Ints) -> "KalmanFilters":
         """Return a copy of some of the filters."""
-        return Filters(self.means[rows], self.covariances[rows])
+        return KalmanFilters(self.means[rows], self.covariances[rows])
 
-    def put(self, rows: Ints, other: "Filters") -> None:
+    def put(self, rows: Ints, other: "KalmanFilters") -> None:
         """Replace some of the filters, in place."""
         self.means[rows], self.covariances[rows] = other
 
-    def joined(self, other: "Filters") -> "Filters":
+    def concatenate(self, other: "KalmanFilters") -> "KalmanFilters":
         """Return these filters followed by the others."""
-        return Filters(*map(np.concatenate, zip(self, other, strict=True)))
+        return KalmanFilters(
+            np.concatenate([self.means, other.means]),
+            np.concatenate([self.covariances, other.covariances]),
+        )

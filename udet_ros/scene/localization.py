@@ -1,29 +1,38 @@
 """From boxes with covariance to object centres in metres with covariance.
 
-An object is an upright cuboid with the centre X, Y, Z and the half extents w, h, d in a level
-optical frame. Each edge of its box is a ray that grazes it. For the left ray, of slope x:
+An object is an upright cuboid with the centre (X, Y, Z) and the half extents (w, h, d), in metres
+in the camera's level frame (x right, y down, z forward). Each edge of its box is a ray that grazes
+the cuboid. With the rays' slopes l, r = x / z and t, b = y / z:
 
-    X - w = x Z + |x| d
+    left     X - w = l Z + |l| d            top      Y - h = t Z + |t| d
+    right    X + w = r Z - |r| d            bottom   Y + h = b Z - |b| d
+    size     (w, h, d) = the class's prior
+    ground   Y + h = the camera's height, if that is known
 
-and likewise for the others. That is linear in all six unknowns. So are the class's size prior and
-ground contact (Y + h = the camera's height), so least squares gives the mean and the covariance.
+Each equation is linear in the six unknowns and has Gaussian noise, so weighted least squares gives
+their mean and covariance. An edge's noise is that of its slope times the depth, plus a constant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
 from udet_ros.structures.camera import CameraModel
 from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
-from udet_ros.structures.transforms import Extrinsics
+from udet_ros.structures.transforms import LEVEL, Extrinsics
 from udet_ros.utils.arrays import Bools, Floats
+from udet_ros.utils.errors import UdetError
 
-_CUT_PX = 2.0
+UNKNOWN_COVARIANCE = np.eye(3) * UNKNOWN_VARIANCE
+
+_BORDER_PX = 2.0
 """An edge this near the image's border is where the image ends, not the object."""
-_HIDDEN_SHARE = 0.4
-"""The mean and the deviation of a cut object's hidden part, as shares of the visible part."""
+_TRUNCATED_SHARE = 0.4
+"""The mean and the deviation of a truncated object's hidden part, as shares of the visible part."""
 _SHAPE_NOISE_M = np.array([0.12, 0.04, 0.12, 0.04])
 """How far the outline of a real object lies from that of a cuboid, for each edge."""
 _GROUND_NOISE_M = 0.1
@@ -33,15 +42,13 @@ _MIN_DEPTH_M = 0.3
 _MAX_SLOPE = 8.0
 """Of a ray: 83 degrees off the axis."""
 
+# These have a row for each edge: left, top, right, bottom.
 _OUTWARD = np.array([-1.0, -1, 1, 1])
-_EDGES, _AXES = np.arange(4), np.array([0, 1, 0, 1])
-_MIDDLES = np.array(
-    [[[2, 0, 0, 0], [0, 1, 0, 1]], [[1, 0, 1, 0], [0, 2, 0, 0]],
-     [[0, 0, 2, 0], [0, 1, 0, 1]], [[1, 0, 1, 0], [0, 0, 0, 2]]]
-).reshape(8, 4).T / 2  # fmt: skip
-"""Takes a box to the middle of each of its edges."""
-_ONE_PIXEL_ON = np.stack([np.zeros((4, 2)), np.eye(2)[_AXES]])[:, None]
-_CONTACT = np.outer(*[np.array([0.0, 1, 0, 0, 1, 0])] * 2)
+_ACROSS_EDGE = np.array([[1.0, 0], [0, 1], [1, 0], [0, 1]])
+"""The image axis along which an edge moves."""
+
+_GROUND_ROW = np.array([0.0, 1, 0, 0, 1, 0])
+"""Y + h, as coefficients of the unknowns (X, Y, Z, w, h, d)."""
 
 
 @dataclass(frozen=True)
@@ -57,112 +64,140 @@ class Positions:
     """N x 3: extents across, down and along the camera's level heading, in metres."""
 
     @classmethod
-    def unknown(cls, count: int) -> "Positions":
+    def unknown(cls, count: int) -> Self:
         """Return positions about which nothing is known."""
-        huge = np.tile(np.eye(3) * UNKNOWN_VARIANCE, (count, 1, 1))
-        return cls(np.zeros(count, bool), np.zeros((count, 3)), huge, np.zeros((count, 3)))
+        covariances = np.tile(UNKNOWN_COVARIANCE, (count, 1, 1))
+        return cls(np.zeros(count, bool), np.zeros((count, 3)), covariances, np.zeros((count, 3)))
+
+
+class _EdgeRays(NamedTuple):
+    """The rays through the edges of N boxes, in the level frame."""
+
+    slopes: Floats
+    """N x 4: l, t, r, b."""
+    covariances: Floats
+    """N x 4 x 4."""
+    valid: Bools
+    """N. The other rows hold placeholders that keep the equations solvable."""
 
 
 class Localizer:
-    """Places the detections of one model."""
+    """Places detections in metres, given the typical size of each class."""
 
     def __init__(
-        self, classes: Sequence[str], priors: dict[str, SizePrior], calibration: RangeCalibration
+        self, classes: Sequence[str], priors: Mapping[str, SizePrior], calibration: RangeCalibration
     ) -> None:
-        self._known = np.array([name in priors for name in classes])
-        self._means = np.ones((len(classes), 3))
-        self._squares = np.tile(np.eye(3) + 1, (len(classes), 1, 1))
-        for index in np.flatnonzero(self._known).tolist():
-            prior = priors[classes[index]]
-            half = self._means[index] = np.divide(prior.mean, 2)
-            self._squares[index] = np.divide(prior.covariance, 4) + np.outer(half, half)
         self._calibration = calibration
+        self._has_any_prior = bool(priors)
+        self._has_prior = np.array([name in priors for name in classes])
+        # The first and second moments of each class's half extents, or placeholders.
+        self._means = np.ones((len(classes), 3))
+        self._second_moments = np.tile(np.eye(3) + 1, (len(classes), 1, 1))
+        for index, name in enumerate(classes):
+            if prior := priors.get(name):
+                half = np.divide(prior.mean, 2)
+                self._means[index] = half
+                self._second_moments[index] = np.divide(prior.covariance, 4) + np.outer(half, half)
 
     def __call__(
         self,
         detections: Detections,
         size: tuple[int, int],
-        lens: CameraModel,
+        camera: CameraModel,
         extrinsics: Extrinsics | None,
     ) -> Positions:
         """Locate the detections of an image of this width and height."""
-        levelling = extrinsics.levelling if extrinsics else np.eye(3)
-        slopes, noise, valid = _edge_rays(detections, size, lens, levelling)
-        half, spread = self._mixed_prior(detections)
-        count, reach = len(detections), np.abs(slopes)
+        if not self._has_any_prior:
+            raise UdetError("the model knows no object sizes; run `udet calibrate`")
+        to_level = (extrinsics or LEVEL).optical_to_level
+        rays = _edge_rays(detections, size, camera, to_level)
+        prior_halves, prior_covariances = self._size_prior(detections)
+        height = extrinsics.height if extrinsics else None
+        cuboids, covariances = _fit_cuboids(rays, prior_halves, prior_covariances, height)
 
-        rows = np.zeros((count, 4, 6))
-        rows[:, _EDGES, _AXES] = 1
-        rows[:, _EDGES, _AXES + 3] = _OUTWARD
-        rows[:, :, 2] = -slopes
-        rows[:, :, 5] = _OUTWARD * reach
-        # An error of a ray's slope is an error in metres that grows with depth.
-        depths = (2 * half[:, 1] + half[:, 2] * reach[:, 1::2].sum(axis=1)) / (
-            slopes[:, 3] - slopes[:, 1]
-        )
-        noise = noise * depths[:, None, None] ** 2 + np.diag(_SHAPE_NOISE_M**2)
-        information = rows.swapaxes(1, 2) @ np.linalg.solve(noise, rows)
-        evidence, precision = np.zeros((count, 6, 1)), np.linalg.inv(spread)
-        information[:, 3:, 3:] += precision
-        evidence[:, 3:] = precision @ half[..., None]
-        if extrinsics:
-            weights = 1 / (_GROUND_NOISE_M**2 + (_GROUND_SLOPE * depths[:, None, None]) ** 2)
-            information += weights * _CONTACT
-            evidence[:, 1::3] += weights * extrinsics.height
-        covariances = np.linalg.inv(information)
-        state = (covariances @ evidence)[..., 0]
+        centres = cuboids[:, :3] @ to_level * self._calibration.scale
+        to_output = self._error_scaling(centres) @ to_level.T
+        covariances = to_output @ covariances[:, :3, :3] @ to_output.swapaxes(1, 2)
+        covariances = (covariances + covariances.swapaxes(1, 2)) / 2
+        sizes = np.maximum(2 * cuboids[:, 3:], prior_halves)  # At least half the typical size.
 
-        valid &= self._known[detections.class_ids] & (state[:, 2] > _MIN_DEPTH_M)
-        centres = state[:, :3] @ levelling * self._calibration.scale
-        stretch = self._stretch(centres) @ levelling.T
-        placed = stretch @ covariances[:, :3, :3] @ stretch.swapaxes(1, 2)
-        return Positions(
-            valid=valid,
-            centres=centres * valid[:, None],
-            covariances=np.where(
-                valid[:, None, None],
-                (placed + placed.swapaxes(1, 2)) / 2,
-                np.eye(3) * UNKNOWN_VARIANCE,
-            ),
-            sizes=np.maximum(2 * state[:, 3:], half) * valid[:, None],
-        )
+        valid = rays.valid & self._has_prior[detections.class_ids] & (cuboids[:, 2] > _MIN_DEPTH_M)
+        if not valid.all():
+            centres[~valid], covariances[~valid], sizes[~valid] = 0, UNKNOWN_COVARIANCE, 0
+        return Positions(valid, centres, covariances, sizes)
 
-    def _mixed_prior(self, detections: Detections) -> tuple[Floats, Floats]:
-        """Return N x 3 half extents and their covariances, over the classes that each may be."""
-        # The network's probabilities are softened by training toward IoU. Squares undo that.
-        weights = detections.class_probabilities**2 * self._known + 1e-12
+    def _size_prior(self, detections: Detections) -> tuple[Floats, Floats]:
+        """Return N x 3 half extents and their covariances, mixed over each one's likely classes."""
+        # Training toward IoU flattens class probabilities, and squaring sharpens them again.
+        weights = np.where(self._has_prior, detections.class_probabilities**2, 0) + 1e-12
         weights /= weights.sum(axis=1, keepdims=True)
         means = weights @ self._means
-        squares = (weights @ self._squares.reshape(-1, 9)).reshape(-1, 3, 3)
-        return means, squares - means[:, :, None] * means[:, None]
+        second_moments = (weights @ self._second_moments.reshape(-1, 9)).reshape(-1, 3, 3)
+        return means, second_moments - means[:, :, None] * means[:, None]
 
-    def _stretch(self, centres: Floats) -> Floats:
+    def _error_scaling(self, centres: Floats) -> Floats:
         """Return N x 3 x 3 maps that apply the calibration along and across the line of sight."""
         along, across = self._calibration.along, self._calibration.across
         outer = centres[:, :, None] * centres[:, None]
-        sight = outer / (outer.trace(axis1=1, axis2=2)[:, None, None] + 1e-12)
-        stretch: Floats = across * np.eye(3) + (along - across) * sight
-        return stretch
+        onto_sight = outer / (outer.trace(axis1=1, axis2=2)[:, None, None] + 1e-12)
+        scaling: Floats = across * np.eye(3) + (along - across) * onto_sight
+        return scaling
 
 
 def _edge_rays(
-    detections: Detections, size: tuple[int, int], lens: CameraModel, levelling: Floats
-) -> tuple[Floats, Floats, Bools]:
-    """Return N x 4 level slopes of the edges, their N x 4 x 4 covariances, and which are usable."""
+    detections: Detections, size: tuple[int, int], camera: CameraModel, to_level: Floats
+) -> _EdgeRays:
+    """Back-project the midpoint of each edge, and carry the box's covariance along."""
     boxes = detections.boxes
-    rays = lens.rays((boxes @ _MIDDLES).reshape(-1, 4, 2) + _ONE_PIXEL_ON)
-    level = rays @ levelling[:, :2].T + levelling[:, 2]
-    slopes, moved = level[:, :, _EDGES, _AXES] / np.maximum(level[..., 2], 1e-6)
-    spans = slopes[:, 2:] - slopes[:, :2]
-    valid = (np.abs(slopes) < _MAX_SLOPE).all(axis=1) & (spans > 1e-6).all(axis=1)
+    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+    midpoints = np.where(_ACROSS_EDGE, boxes[:, :, None], centres)
+    # A second ray, one pixel on, gives the slope's derivative through any distortion.
+    rays = camera.rays(np.array([midpoints, midpoints + _ACROSS_EDGE]))
+    directions = rays @ to_level[:, :2].T + to_level[:, 2]
+    across = (directions[..., :2] * _ACROSS_EDGE).sum(axis=-1)
+    slopes, next_slopes = across / np.maximum(directions[..., 2], 1e-6)
+    per_pixel = next_slopes - slopes
+    covariances = per_pixel[:, :, None] * per_pixel[:, None] * detections.box_covariances
 
-    cut = np.abs(boxes - (0, 0, *size)) < _CUT_PX
-    hidden = cut * _HIDDEN_SHARE * spans[:, _AXES]
-    per_pixel = moved - slopes
-    noise = per_pixel[:, :, None] * per_pixel[:, None] * detections.box_covariances
-    noise[:, _EDGES, _EDGES] += hidden**2
-    return (
-        np.where(valid[:, None], slopes + _OUTWARD * hidden, _OUTWARD),
-        np.where(valid[:, None, None], noise, np.eye(4)),
-        valid,
-    )
+    spans = edge_scales(slopes)
+    valid = ((np.abs(slopes) < _MAX_SLOPE) & (spans > 1e-6)).all(axis=1)
+    truncated = np.abs(boxes - (0, 0, *size)) < _BORDER_PX
+    hidden = np.where(truncated, _TRUNCATED_SHARE * spans, 0)
+    slopes = slopes + _OUTWARD * hidden
+    covariances += hidden[:, :, None] ** 2 * np.eye(4)
+    if not valid.all():
+        slopes[~valid], covariances[~valid] = _OUTWARD, np.eye(4)
+    return _EdgeRays(slopes, covariances, valid)
+
+
+def _fit_cuboids(
+    rays: _EdgeRays, prior_halves: Floats, prior_covariances: Floats, camera_height: float | None
+) -> tuple[Floats, Floats]:
+    """Solve the module's equations. Return N x 6 unknowns and their N x 6 x 6 covariances."""
+    count, steepness = len(rays.slopes), np.abs(rays.slopes)
+    # The four edge equations, as `rows` @ (X, Y, Z, w, h, d) = 0.
+    rows = np.empty((count, 4, 6))
+    rows[:, :, 0:2] = _ACROSS_EDGE
+    rows[:, :, 2] = -rays.slopes
+    rows[:, :, 3:5] = _OUTWARD[:, None] * _ACROSS_EDGE
+    rows[:, :, 5] = _OUTWARD * steepness
+
+    # The noise needs a first depth, which is bottom minus top at the prior's size.
+    _, top, _, bottom = rays.slopes.T
+    _, h, d = prior_halves.T
+    depths = ((2 * h + d * (np.abs(top) + np.abs(bottom))) / (bottom - top))[:, None, None]
+    edge_noise = rays.covariances * depths**2 + np.diag(_SHAPE_NOISE_M**2)
+
+    # Each group of equations A x = y with noise R adds A' R^-1 A and A' R^-1 y.
+    information = rows.swapaxes(1, 2) @ np.linalg.solve(edge_noise, rows)
+    information_vector = np.zeros((count, 6, 1))
+    prior_precisions = np.linalg.inv(prior_covariances)
+    information[:, 3:, 3:] += prior_precisions
+    information_vector[:, 3:] += prior_precisions @ prior_halves[..., None]
+    if camera_height is not None:
+        ground_precisions = 1 / (_GROUND_NOISE_M**2 + (_GROUND_SLOPE * depths) ** 2)
+        weighted_row = ground_precisions * _GROUND_ROW[:, None]
+        information += weighted_row * _GROUND_ROW
+        information_vector += weighted_row * camera_height
+    covariances = np.linalg.inv(information)
+    return (covariances @ information_vector)[..., 0], covariances

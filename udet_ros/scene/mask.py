@@ -7,6 +7,7 @@ from udet_ros.settings import parse_polygons
 from udet_ros.utils.arrays import Bools, Floats
 
 _RASTER = 512
+"""The polygons are drawn on a square of this many cells a side."""
 
 
 class Mask:
@@ -18,14 +19,15 @@ class Mask:
         for polygon in parse_polygons(text):
             corners = np.rint(np.multiply(polygon, _RASTER) - 0.5).astype(np.int32)
             cv2.fillPoly(raster, [corners], (1,))
-        self._sums = np.asarray(cv2.integral(raster))
+        # With an integral image, the masked area in any box takes four look-ups.
+        self._integral = np.asarray(cv2.integral(raster))
 
     def hides(self, boxes: Floats, size: tuple[int, int]) -> Bools:
         """Mark the N x 4 boxes, in an image of this size, that lie more than half in the mask."""
         cells = boxes * _RASTER / (size * 2)
         left, top = np.floor(cells[:, :2]).clip(0, _RASTER - 1).astype(int).T
         right, bottom = np.ceil(cells[:, 2:]).clip(1, _RASTER).astype(int).T
-        sums = self._sums
+        sums = self._integral
         inside = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         hidden: Bools = 2 * inside > (right - left) * (bottom - top)
         return hidden

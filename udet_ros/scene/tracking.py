@@ -1,43 +1,57 @@
-"""Identities and velocities, from filters that take each detection's own covariance as noise."""
+"""Identities and velocities, from filters that take each detection's own covariance as noise.
+
+A track has two constant-velocity Kalman filters: one on its box's four edges in pixels, which
+decides association, and one on its position in metres, which gives the velocity. The cost of
+pairing a track with a detection is a negative log likelihood in nats:
+
+    4 log(1 + d^2 / 4) + log(det S) / 2 - 2 log(width * height) + penalties
+
+S is the covariance of the difference of the two boxes [px^2], and d its Mahalanobis length. This is
+a Student's t with four degrees of freedom, in units of the box's size. The assignment of least
+cost wins, and a detection that is left over starts a track.
+"""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from udet_ros.scene.kalman import Filters
-from udet_ros.scene.localization import Positions
+from udet_ros.scene.kalman import KalmanFilters
+from udet_ros.scene.localization import UNKNOWN_COVARIANCE, Positions
 from udet_ros.structures.boxes import edge_scales, ious
-from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
+from udet_ros.structures.detections import Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints
 
+_CONFIRMING_SCORE = 0.85
+"""A track is tentative, with no id, until the decaying sum of its detections' scores is this."""
+_SCORE_DECAY_S = 0.3
 _MAX_UNSEEN_S = 1.0
-_CONFIRMING_EVIDENCE = 0.85
-_MEMORY_S = 0.3
-"""A track gets its id when its scores, fading over this time, add up to that much."""
+_MAX_TENTATIVE_UNSEEN_S = 0.15
+
 _GATE = 30.0
-"""The squared Mahalanobis distance over four edges beyond which a pair cannot match."""
-_SURE_OVERLAP = 0.3
-"""An IoU that lets a pair match anyway, since errors have heavier tails than a Gaussian."""
-_NEW_OBJECT_COST = 6.0
-"""Of taking a detection for a new object. Costs are in nats."""
+"""The d^2 beyond which a pair cannot match."""
+_GATE_BYPASS_IOU = 0.3
+"""An overlap that lets a pair through the gate, since errors have heavier tails than a Gaussian."""
+_NEW_TRACK_COST = 6.0
 _CLASS_COST = 2.0
 _UNSEEN_COST_PER_S = 4.0
 _TENTATIVE_COST = 3.0
-_WEAKNESS_COST = 3.0
+_LOW_SCORE_COST = 3.0
 
-# Edges mostly move together. These are covariances in (box extents a second) squared.
+# A box mostly shifts or grows as a whole. These are covariances of left, top, right and bottom,
+# in units of the box's width and height.
 _SHIFT = np.tile(np.diag([1.0, 0.15]), (2, 2))
 _GROWTH = np.outer([-1, -1, 1, 1], [-1, -1, 1, 1])
-_START_RATES = 3.0**2 * _SHIFT + 0.3**2 * _GROWTH + 0.3**2 * np.eye(4)
-_BOX_AGILITY = 1.5**2 * _SHIFT + 0.2**2 * _GROWTH + 0.3**2 * np.eye(4)
+_BOX_RATE_PRIOR = 3.0**2 * _SHIFT + 0.3**2 * _GROWTH + 0.3**2 * np.eye(4)
+"""Per s^2."""
+_BOX_PROCESS_NOISE = 1.5**2 * _SHIFT + 0.2**2 * _GROWTH + 0.3**2 * np.eye(4)
+"""Per s^3."""
 
-_START_SPEEDS = np.diag([8.0, 1.0, 15.0]) ** 2
-"""Relative to a moving camera, in (metres a second) squared."""
-_AGILITY = np.diag([3.0, 1.0, 3.0])[None] ** 2
-"""In metres squared a second cubed. It includes the camera's own braking and turning."""
+_VELOCITY_PRIOR = np.diag([8.0, 1.0, 15.0]) ** 2
+"""In m^2 / s^2, relative to a moving camera."""
+_POSITION_PROCESS_NOISE = np.diag([3.0, 1.0, 3.0]) ** 2
+"""In m^2 / s^3. It includes the camera's own braking and turning."""
 
 
 @dataclass(frozen=True)
@@ -54,140 +68,190 @@ class Tracks:
     """N x 3 x 3, of the velocities. Huge where they are unknown."""
 
     @classmethod
-    def unknown(cls, count: int) -> "Tracks":
+    def unknown(cls, count: int) -> Self:
         """Return rows for detections that are not tracked."""
-        blank = Positions.unknown(count)
-        return cls(np.zeros(count, int), blank.valid, blank.centres, blank.covariances)
+        covariances = np.tile(UNKNOWN_COVARIANCE, (count, 1, 1))
+        return cls(np.zeros(count, int), np.zeros(count, bool), np.zeros((count, 3)), covariances)
 
 
-_FACTS = np.dtype([("id", int), ("seen", np.int64), ("evidence", float), ("located", bool)])
-"""Of a track. `id` is 0 until it is confirmed, and `seen` is its last detection's stamp."""
+class Tracker(Protocol):
+    """Follows the objects of one camera from frame to frame."""
+
+    def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
+        """Take in the next frame, with its stamp in nanoseconds."""
+
+    def reset(self) -> None:
+        """Forget every object."""
 
 
-class _State(NamedTuple):
-    facts: NDArray[Any]
-    classes: Floats
-    """The last class probabilities, as unit vectors."""
-    boxes: Filters
-    places: Filters
+class NullTracker:
+    """For unrelated pictures, which get no ids or velocities."""
+
+    def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
+        """Leave every detection untracked."""
+        return Tracks.unknown(len(detections))
+
+    def reset(self) -> None:
+        """Do nothing: it keeps no state."""
 
 
-class Tracker:
-    """Follows the objects of one camera."""
+class _TrackTable(NamedTuple):
+    """T tracks, one a row."""
+
+    ids: Ints
+    """Zero while a track is tentative."""
+    last_seen: Ints
+    """The stamp of its last detection, in nanoseconds."""
+    score_sums: Floats
+    has_position: Bools
+    class_vectors: Floats
+    """T x C: its last class probabilities, scaled to unit length."""
+    box_filters: KalmanFilters
+    position_filters: KalmanFilters
+
+    @classmethod
+    def start(cls, detections: Detections, positions: Positions, stamp: int) -> Self:
+        """Start a tentative track from each detection."""
+        boxes, probabilities = detections.boxes, detections.class_probabilities
+        return cls(
+            ids=np.zeros(len(detections), int),
+            last_seen=np.full(len(detections), stamp, np.int64),
+            score_sums=detections.scores.astype(float),
+            has_position=positions.valid,
+            class_vectors=probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
+            box_filters=KalmanFilters.start(
+                boxes, detections.box_covariances, _in_pixels(_BOX_RATE_PRIOR, boxes)
+            ),
+            position_filters=KalmanFilters.start(
+                positions.centres, positions.covariances, _VELOCITY_PRIOR
+            ),
+        )
+
+    def predict(self, seconds: float) -> Self:
+        """Return the tracks `seconds` later."""
+        box_noise = _in_pixels(_BOX_PROCESS_NOISE, self.box_filters.means[:, :4])
+        return self._replace(
+            box_filters=self.box_filters.predict(seconds, box_noise),
+            position_filters=self.position_filters.predict(seconds, _POSITION_PROCESS_NOISE),
+        )
+
+    def extended(self, other: "_TrackTable", rows: Ints) -> "_TrackTable":
+        """Return these tracks followed by some rows of another table."""
+        if not len(rows):
+            return self
+        return _TrackTable(
+            np.concatenate([self.ids, other.ids[rows]]),
+            np.concatenate([self.last_seen, other.last_seen[rows]]),
+            np.concatenate([self.score_sums, other.score_sums[rows]]),
+            np.concatenate([self.has_position, other.has_position[rows]]),
+            np.concatenate([self.class_vectors, other.class_vectors[rows]]),
+            self.box_filters.concatenate(other.box_filters.take(rows)),
+            self.position_filters.concatenate(other.position_filters.take(rows)),
+        )
+
+
+class KalmanTracker:
+    """The tracker that this module describes."""
 
     def __init__(self) -> None:
         self._last_id = 0
         self._stamp = 0
-        self._state: _State | None = None
+        self._table: _TrackTable | None = None
 
     def reset(self) -> None:
         """Forget every object. Ids are not reused."""
-        self._state = None
+        self._table = None
 
     def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
-        """Take in a frame, with its stamp in nanoseconds. Time that stands or jumps back resets."""
+        """Take in a frame, with its stamp in nanoseconds. A stamp that does not advance resets."""
         seconds, self._stamp = (stamp - self._stamp) / 1e9, stamp
-        count, probabilities = len(detections), detections.class_probabilities
-        facts = np.zeros(count, _FACTS)
-        facts["seen"], facts["evidence"], facts["located"] = (
-            stamp,
-            detections.scores,
-            positions.valid,
-        )
-        rates = _by_extents(_START_RATES, detections.boxes)
-        state = _State(
-            facts,
-            probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
-            Filters.start(detections.boxes, detections.box_covariances, rates),
-            Filters.start(positions.centres, positions.covariances, _START_SPEEDS),
-        )
-        moving = np.zeros(count, bool)
-        if self._state and 0 < seconds <= _MAX_UNSEEN_S:
-            state, moving = _continued(self._state, state, detections, positions, seconds, stamp)
-        ids = state.facts["id"][:count]
-        new = np.flatnonzero((ids == 0) & (state.facts["evidence"][:count] >= _CONFIRMING_EVIDENCE))
-        ids[new] = self._last_id + 1 + np.arange(len(new))
-        self._last_id += len(new)
-        self._state = state
-        return _report(
-            ids.copy(), moving & (ids > 0), state.places.take(np.arange(count)), positions
-        )
+        # Every detection starts as a new track. One that matches takes over the old track's state.
+        current = _TrackTable.start(detections, positions, stamp)
+        has_velocity = np.zeros(len(detections), bool)
+        previous, coasting = current, np.empty(0, int)
+        if self._table is not None and 0 < seconds <= _MAX_UNSEEN_S:
+            previous = self._table.predict(seconds)
+            unseen_s = (stamp - previous.last_seen) / 1e9
+            old, new = _associate(previous, current, detections, unseen_s)
+
+            decay = np.exp(-unseen_s[old] / _SCORE_DECAY_S)
+            current.ids[new] = previous.ids[old]
+            current.score_sums[new] += previous.score_sums[old] * decay
+            measured = detections.boxes[new], detections.box_covariances[new]
+            current.box_filters.put(new, previous.box_filters.take(old).update(*measured))
+
+            alive = unseen_s <= np.where(previous.ids > 0, _MAX_UNSEEN_S, _MAX_TENTATIVE_UNSEEN_S)
+            alive[old] = False
+            coasting = np.flatnonzero(alive)
+
+            located = previous.has_position[old] & positions.valid[new]
+            old, new = old[located], new[located]
+            measured = positions.centres[new], positions.covariances[new]
+            current.position_filters.put(new, previous.position_filters.take(old).update(*measured))
+            has_velocity[new] = True
+
+        self._confirm(current)
+        self._table = current.extended(previous, coasting)
+        return _report(current, has_velocity, positions)
+
+    def _confirm(self, table: _TrackTable) -> None:
+        rows = np.flatnonzero((table.ids == 0) & (table.score_sums >= _CONFIRMING_SCORE))
+        table.ids[rows] = self._last_id + 1 + np.arange(len(rows))
+        self._last_id += len(rows)
 
 
-def _continued(
-    old: _State,
-    new: _State,
-    detections: Detections,
-    positions: Positions,
-    seconds: float,
-    stamp: int,
-) -> tuple[_State, Bools]:
-    """Continue old tracks in the rows of `new`, and append those that wait. Mark the velocities."""
-    boxes = old.boxes.predicted(seconds, _by_extents(_BOX_AGILITY, old.boxes.means[:, :4]))
-    places = old.places.predicted(seconds, _AGILITY)
-    unseen, tentative = (stamp - old.facts["seen"]) / 1e9, old.facts["id"] == 0
-    penalties = (
-        _CLASS_COST * (1 - np.einsum("tc,dc->td", old.classes, new.classes))
-        + (_UNSEEN_COST_PER_S * unseen + _TENTATIVE_COST * tentative)[:, None]
-        - _WEAKNESS_COST * np.log(detections.scores + 1e-3)
-    )
-    rows, found = _pair(boxes, detections, penalties)
-    new.facts["id"][found] = old.facts["id"][rows]
-    new.facts["evidence"][found] += old.facts["evidence"][rows] * np.exp(-unseen[rows] / _MEMORY_S)
-    measured = detections.boxes[found], detections.box_covariances[found]
-    new.boxes.put(found, boxes.take(rows).corrected(*measured))
-    unseen[rows] = np.inf
-
-    both = old.facts["located"][rows] & positions.valid[found]
-    rows, found, moving = rows[both], found[both], np.zeros(len(detections), bool)
-    measured = positions.centres[found], positions.covariances[found]
-    new.places.put(found, places.take(rows).corrected(*measured))
-    moving[found] = True
-
-    waiting = np.flatnonzero(unseen <= np.where(tentative, _MEMORY_S / 2, _MAX_UNSEEN_S))
-    state = _State(
-        np.concatenate([new.facts, old.facts[waiting]]),
-        np.concatenate([new.classes, old.classes[waiting]]),
-        new.boxes.joined(boxes.take(waiting)),
-        new.places.joined(places.take(waiting)),
-    )
-    return state, moving
-
-
-def _by_extents(covariance: Floats, boxes: Floats) -> Floats:
-    """Turn a 4 x 4 covariance in box extents into N x 4 x 4 in pixels."""
+def _in_pixels(covariance: Floats, boxes: Floats) -> Floats:
+    """Scale a 4 x 4 covariance from units of each box's width and height to N x 4 x 4 in px^2."""
     extents = np.maximum(edge_scales(boxes), 1)
     return covariance * extents[:, :, None] * extents[:, None]
 
 
-def _pair(tracks: Filters, detections: Detections, penalties: Floats) -> tuple[Ints, Ints]:
+def _associate(
+    tracks: _TrackTable, current: _TrackTable, detections: Detections, unseen_s: Floats
+) -> tuple[Ints, Ints]:
     """Return the most likely pairs, as indices of tracks and of detections."""
-    predicted, spread = tracks.means[:, :4], tracks.covariances[:, :4, :4]
+    predicted = tracks.box_filters.means[:, :4]
+    predicted_covariances = tracks.box_filters.covariances[:, :4, :4]
     errors = detections.boxes - predicted[:, None]
-    overlapping = ious(predicted, detections.boxes) > _SURE_OVERLAP
-    # One edge beyond the gate puts all four beyond it, so most pairs need no inverse.
-    variances = spread.diagonal(axis1=1, axis2=2)[:, None] + detections.edge_deviations**2
-    rows, columns = np.nonzero(overlapping | (errors**2 < _GATE * variances).all(axis=2))
-    errors, sums = errors[rows, columns], spread[rows] + detections.box_covariances[columns]
-    distances = (errors * np.linalg.solve(sums, errors[..., None])[..., 0]).sum(axis=1)
-    volumes = np.linalg.slogdet(sums)[1] - 2 * np.log(edge_scales(detections.boxes)).sum(1)[columns]
-    # Minus the log density of a Student's t, relative to the box's size.
-    costs = 4 * np.log1p(distances / 4) + volumes / 2 + penalties[rows, columns]
-    allowed = ((distances < _GATE) | overlapping[rows, columns]) & (costs < _NEW_OBJECT_COST)
-    gains = np.zeros(penalties.shape)
-    gains[rows, columns] = (_NEW_OBJECT_COST - costs) * allowed
-    rows, columns = linear_sum_assignment(gains, maximize=True)
-    paired = gains[rows, columns] > 0
+    overlapping = ious(predicted, detections.boxes) > _GATE_BYPASS_IOU
+    # If one edge alone is beyond the gate then so is d^2, so most pairs need no matrix inverse.
+    variances = predicted_covariances.diagonal(axis1=1, axis2=2)[:, None]
+    edges_in_gate = (errors**2 < _GATE * (variances + detections.edge_deviations**2)).all(axis=2)
+    rows, columns = np.nonzero(overlapping | edges_in_gate)
+
+    errors = errors[rows, columns]
+    covariances = predicted_covariances[rows] + detections.box_covariances[columns]
+    squared = (errors * np.linalg.solve(covariances, errors[..., None])[..., 0]).sum(axis=1)
+    class_similarities = (tracks.class_vectors[rows] * current.class_vectors[columns]).sum(axis=1)
+    costs = (
+        4 * np.log1p(squared / 4)
+        + np.linalg.slogdet(covariances).logabsdet / 2
+        - np.log(edge_scales(detections.boxes)).sum(axis=1)[columns]
+        + _CLASS_COST * (1 - class_similarities)
+        + _UNSEEN_COST_PER_S * unseen_s[rows]
+        + np.where(tracks.ids[rows] == 0, _TENTATIVE_COST, 0)
+        - _LOW_SCORE_COST * np.log(detections.scores[columns] + 1e-3)
+    )
+    allowed = ((squared < _GATE) | overlapping[rows, columns]) & (costs < _NEW_TRACK_COST)
+
+    savings = np.zeros(overlapping.shape)
+    savings[rows, columns] = np.where(allowed, _NEW_TRACK_COST - costs, 0)
+    rows, columns = linear_sum_assignment(savings, maximize=True)
+    paired = savings[rows, columns] > 0
     return rows[paired], columns[paired]
 
 
-def _report(ids: Ints, moving: Bools, places: Filters, positions: Positions) -> Tracks:
-    velocities = places.means[:, 3:] * moving[:, None]
-    # An object's unknown size scales all its positions alike, so no filter averages that away.
+def _report(table: _TrackTable, has_velocity: Bools, positions: Positions) -> Tracks:
+    """Read out the tracks of this frame's detections.
+
+    An error in an object's assumed size scales all its positions, and so its velocity v, by one
+    factor that no filter averages away. Its variance, tr(cov p) / |p|^2, times v v' is added.
+    """
+    valid, filters = has_velocity & (table.ids > 0), table.position_filters
+    velocities = np.where(valid[:, None], filters.means[:, 3:], 0)
     squared_ranges = (positions.centres**2).sum(axis=1) + 1e-9
     scale_variances = positions.covariances.trace(axis1=1, axis2=2) / squared_ranges
-    scaled = scale_variances[:, None, None] * velocities[:, :, None] * velocities[:, None]
-    covariances = np.where(
-        moving[:, None, None], places.covariances[:, 3:, 3:] + scaled, np.eye(3) * UNKNOWN_VARIANCE
-    )
-    return Tracks(ids, moving, velocities, covariances)
+    from_scale = scale_variances[:, None, None] * velocities[:, :, None] * velocities[:, None]
+    covariances = filters.covariances[:, 3:, 3:] + from_scale
+    covariances[~valid] = UNKNOWN_COVARIANCE
+    return Tracks(table.ids.copy(), valid, velocities, covariances)

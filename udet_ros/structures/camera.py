@@ -1,11 +1,16 @@
-"""A camera's optics and mounting, and its frames.
+"""A camera's intrinsics, and the frames that it delivers.
 
-The optical frame has x right, y down and z forward. Lengths are in metres.
+A point (x, y, z) in the optical frame (x right, y down, z forward, in metres) appears at
+
+    (u, v) = (fx, fy) * distort(x / z, y / z) + (cx, cy) + 0.5    [pixels]
+
+Our pixel coordinates start at the image's top left corner. OpenCV's and CameraInfo's start at the
+centre of the first pixel, hence the 0.5.
 """
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -15,20 +20,30 @@ from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
 
 _CONVERGED = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-4)
+_FISHEYE_MODELS = ("equidistant", "fisheye")
+_COEFFICIENT_COUNTS = {
+    **dict.fromkeys(_FISHEYE_MODELS, (4,)),
+    **dict.fromkeys(("plumb_bob", "rational_polynomial"), (4, 5, 8, 12, 14)),
+}
+_MAX_EMPTY_BORDER = 0.15
+"""The share of a rectified image's width or height that may be left empty at one side."""
+
+# In OpenCV 5, undistortPoints takes the criteria itself.
+_undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 @dataclass(frozen=True, eq=False)
 class CameraModel:
-    """The projection of one image as it is delivered."""
+    """The projection of an image as it is delivered: after any binning, crop or rectification."""
 
     matrix: Floats
-    """3 x 3 intrinsics, in OpenCV's pixels, whose centres are at whole numbers."""
+    """3 x 3 intrinsics, in OpenCV's pixel coordinates."""
     distortion: tuple[float, ...] = ()
     """OpenCV's coefficients. Empty for a rectified image."""
     fisheye: bool = False
 
     def rays(self, pixels: Floats) -> Floats:
-        """Return ... x 2 values of x / z and y / z for ... x 2 pixels from the image's corner."""
+        """Back-project ... x 2 pixels (u, v) to ... x 2 slopes (x / z, y / z)."""
         centred = pixels - 0.5
         if not self.distortion or not pixels.size:
             return (centred - self.matrix[:2, 2]) / self.matrix.diagonal()[:2]
@@ -42,13 +57,9 @@ class CameraModel:
         return np.asarray(rays, float).reshape(pixels.shape)
 
 
-# OpenCV 5 merged the two.
-_undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
-
-
 @dataclass(frozen=True)
 class CameraInfo:
-    """A calibration, with the fields of a CameraInfo. Matrices are row-major."""
+    """A calibration, with the fields of sensor_msgs/CameraInfo. Matrices are row-major."""
 
     size: tuple[int, int]
     """Width and height at which it was calibrated. Zeros if unknown."""
@@ -57,71 +68,89 @@ class CameraInfo:
     matrix: tuple[float, ...] = (0,) * 9
     """K, 3 x 3: for the raw image."""
     distortion: tuple[float, ...] = ()
+    """D: for the raw image."""
     distortion_model: str = "plumb_bob"
     binning: tuple[int, int] = (1, 1)
     region: tuple[int, int, int, int] = (0, 0, 0, 0)
     """The left, top, width and height of the window in use, before binning. Zeros for all."""
     rectified: bool | None = None
-    """Whether its images are. None if only the calibration itself can tell."""
+    """Whether the images are rectified. None if that is not known."""
 
-    def on_topic(self, topic: str) -> "CameraInfo":
-        """Note what image_proc's names, such as `image_rect_color`, say of the images."""
+    def on_topic(self, topic: str) -> Self:
+        """Mark it as rectified if the image topic has a name like `image_rect_color`."""
         return replace(self, rectified=True) if re.search(r"(?<![a-z])rect", topic) else self
 
     def model(self, size: tuple[int, int], rectified: bool | None = None) -> CameraModel:
         """Return the projection of an image of this width and height, or raise with the reason.
 
-        `rectified` overrides the field. If both are None, the image is raw unless the raw model
-        cannot describe it.
+        `rectified` overrides the field. If both are None, the image is taken as raw, unless K and
+        D do not fit it.
         """
-        rectified = self.rectified if rectified is None else rectified
-        raw, ideal = np.reshape(self.matrix, (3, 3)), np.reshape(self.projection, (3, 4))[:, :3]
+        if rectified is None:
+            rectified = self.rectified
         if not np.isfinite([*self.matrix, *self.projection, *self.distortion]).all():
             raise UdetError("the camera calibration holds values that are not finite")
-        has_raw, has_ideal = (min(part[0, 0], part[1, 1]) > 0 for part in (raw, ideal))
-        if not (has_raw or has_ideal):
+        k, p = np.reshape(self.matrix, (3, 3)), np.reshape(self.projection, (3, 4))[:, :3]
+        has_k, has_p = _has_focal_length(k), _has_focal_length(p)
+        if not (has_k or has_p):
             raise UdetError("the camera is not calibrated: its focal length is zero")
+        self._check_size(size, principal_point=(p if has_p else k)[:2, 2])
+
+        to_image = self._sensor_to_image()
+        pinhole = CameraModel(to_image @ (p if has_p else k))
+        if rectified or not has_k:
+            return pinhole
+        raw = self._raw_model(to_image @ k)
+        if rectified is None and has_p and not _fills_rectified_image(raw, pinhole, size):
+            return pinhole
+        return raw
+
+    def _check_size(self, size: tuple[int, int], principal_point: Floats) -> None:
         window = self.region[2:] if all(self.region[2:]) else self.size
-        expected = tuple(side // bins for side, bins in zip(window, self.binning, strict=True))
-        # Some tools swap width and height. Then the principal point still fits the image.
-        centre = (ideal if has_ideal else raw)[:2, 2]
-        swapped = expected[::-1] == size and (centre[0] > centre[1]) == (size[0] > size[1])
-        if all(expected) and expected != size and not swapped:
-            raise UdetError(
-                f"the camera calibration is for {expected[0]}x{expected[1]} images, "
-                f"but the image is {size[0]}x{size[1]}"
-            )
+        width, height = window[0] // self.binning[0], window[1] // self.binning[1]
+        if not (width and height) or (width, height) == size:
+            return
+        # Some tools swap width and height. Then the principal point still suits the image.
+        cx, cy = principal_point
+        if (height, width) == size and (cx > cy) == (size[0] > size[1]):
+            return
+        raise UdetError(
+            f"the camera calibration is for {width}x{height} images, "
+            f"but the image is {size[0]}x{size[1]}"
+        )
+
+    def _sensor_to_image(self) -> Floats:
+        """Return the 3 x 3 map u' = (u + 0.5 - left) / binning - 0.5, and likewise for v."""
         to_image = np.diag([*np.reciprocal(self.binning, dtype=float), 1])
         to_image[:2, 2] = (0.5 - np.array(self.region[:2])) / self.binning - 0.5
-        if has_raw and not (rectified and has_ideal):
-            lens = self._raw_lens(to_image @ raw, distorted=not rectified)
-            if rectified is False or not has_ideal or _fills(lens, to_image @ ideal, size):
-                return lens
-        return CameraModel(to_image @ ideal)
+        return to_image
 
-    def _raw_lens(self, matrix: Floats, *, distorted: bool) -> CameraModel:
-        if not (distorted and any(self.distortion)):
+    def _raw_model(self, matrix: Floats) -> CameraModel:
+        if not any(self.distortion):
             return CameraModel(matrix)
-        fisheye = self.distortion_model in ("equidistant", "fisheye")
-        known = fisheye or self.distortion_model in ("plumb_bob", "rational_polynomial")
-        if not known or len(self.distortion) not in ((4,) if fisheye else (4, 5, 8, 12, 14)):
+        if len(self.distortion) not in _COEFFICIENT_COUNTS.get(self.distortion_model, ()):
             raise UdetError(
                 f"the distortion model {self.distortion_model!r} with {len(self.distortion)} "
                 "coefficients is not supported; rectify the image first"
             )
-        return CameraModel(matrix, self.distortion, fisheye)
+        return CameraModel(matrix, self.distortion, self.distortion_model in _FISHEYE_MODELS)
 
 
-def _fills(raw: CameraModel, ideal: Floats, size: tuple[int, int]) -> bool:
-    """Tell whether rectifying an image through `raw` would about fill the rectified image.
+def _has_focal_length(matrix: Floats) -> bool:
+    return bool(matrix[0, 0] > 0 and matrix[1, 1] > 0)
+
+
+def _fills_rectified_image(raw: CameraModel, pinhole: CameraModel, size: tuple[int, int]) -> bool:
+    """Tell whether an image of this size, if it were raw, would about fill its rectified image.
 
     kitti2bag pairs rectified images with the K and D of the larger raw ones, which fail this.
     """
     if raw.fisheye:
         return True
-    middles = np.array([[0, 0.5], [0.5, 0], [1, 0.5], [0.5, 1]])
-    reached = (raw.rays(middles * size) * ideal.diagonal()[:2] + ideal[:2, 2]) / size
-    return bool(max(reached[0, 0], reached[1, 1], 1 - reached[2, 0], 1 - reached[3, 1]) < 0.15)
+    border_midpoints = np.array([[0, 0.5], [0.5, 0], [1, 0.5], [0.5, 1]]) * size
+    focal, centre = pinhole.matrix.diagonal()[:2], pinhole.matrix[:2, 2]
+    left, top, right, bottom = (raw.rays(border_midpoints) * focal + centre) / size
+    return bool(max(left[0], top[1], 1 - right[0], 1 - bottom[1]) < _MAX_EMPTY_BORDER)
 
 
 @dataclass(frozen=True)
@@ -133,6 +162,8 @@ class Frame:
     stamp: int = 0
     """When it was taken, in nanoseconds."""
     frame_id: str = "camera"
+    """The name of its optical frame."""
     name: str = ""
+    """Its file's stem, or its number in a bag or a video."""
     camera: CameraInfo | None = None
     extrinsics: Extrinsics | None = None

@@ -1,22 +1,72 @@
-"""Links between coordinate frames, and a camera's pose over the ground."""
+"""Links between coordinate frames, and a camera's pose over the ground.
+
+Lengths are in metres. Three frames belong to a camera:
+
+    optical   x right, y down, z along the lens's axis
+    level     the optical frame with its pitch and roll removed, so that y is along gravity
+    ground    on the road below the camera: x along its heading, y left, z up (REP 103)
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.transform import RigidTransform, Rotation
 
 from udet_ros.utils.arrays import Floats
 
-LEVEL_TO_OPTICAL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
-"""Takes x forward, y left and z up (REP 103) to the optical frame of a level camera."""
+_GROUND_TO_LEVEL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
+
+OPTICAL_IN_BODY = RigidTransform.from_rotation(Rotation.from_matrix(_GROUND_TO_LEVEL.T))
+"""The pose of a level, forward-looking optical frame in one with x forward, y left and z up."""
 
 FOOTPRINT_FRAME = "base_footprint"
 """By convention, the frame on the ground below a vehicle."""
 
 _MAX_TILT = math.radians(60)
+_CACHED_FRAMES = 64
+
+
+@dataclass(frozen=True)
+class Extrinsics:
+    """A camera's height and tilt over flat ground."""
+
+    height: float
+    """Of the lens above the ground, in metres."""
+    down: tuple[float, float, float] = (0, 1, 0)
+    """The direction of gravity in the optical frame, as a unit vector."""
+
+    @classmethod
+    def pitched(cls, height: float, pitch: float) -> Self:
+        """Describe a camera that looks `pitch` radians below the horizon, with no roll."""
+        return cls(height, (0, math.cos(pitch), math.sin(pitch)))
+
+    @cached_property
+    def optical_to_level(self) -> Floats:
+        """The 3 x 3 rotation whose rows are the level frame's axes in the optical frame."""
+        down = np.array(self.down)
+        forward = np.array([0.0, 0, 1]) - down[2] * down  # The lens's axis, made horizontal.
+        forward /= np.linalg.norm(forward)
+        return np.array([np.cross(down, forward), down, forward])
+
+    @cached_property
+    def ground_axes(self) -> Floats:
+        """The 3 x 3 rotation whose columns are the ground frame's axes in the optical frame."""
+        axes: Floats = self.optical_to_level.T @ _GROUND_TO_LEVEL
+        return axes
+
+    @cached_property
+    def ground_pose(self) -> RigidTransform:
+        """The pose of the ground frame in the optical frame."""
+        origin = self.height * np.array(self.down)
+        return RigidTransform.from_components(origin, Rotation.from_matrix(self.ground_axes))
+
+
+LEVEL = Extrinsics(height=0)
+"""The orientation that is assumed of a camera whose extrinsics are unknown."""
 
 
 class Transform(NamedTuple):
@@ -24,58 +74,53 @@ class Transform(NamedTuple):
 
     parent: str
     child: str
-    pose: Floats
-    """4 x 4: takes a point in the child frame to the parent frame."""
+    pose: RigidTransform
+    """Takes a point in the child frame to the parent frame."""
 
 
-def chain(transforms: Iterable[Transform], frame: str) -> dict[str, Floats]:
-    """Return the 4 x 4 pose of `frame` in itself and in each ancestor, the root last."""
-    links = {link.child: link for link in transforms}
-    poses: dict[str, Floats] = {frame: np.eye(4)}
-    while (link := links.pop(frame, None)) is not None:
-        poses[link.parent], frame = link.pose @ poses[frame], link.parent
-    return poses
+class TransformTree:
+    """Static transforms, as on /tf_static. It never changes, so threads may share it.
 
+    As in tf2, a frame has one parent, the last link given for it wins, and a leading slash in a
+    frame's name means nothing.
+    """
 
-@dataclass(frozen=True)
-class Extrinsics:
-    """Where the ground is, as the camera sees it."""
+    def __init__(self, links: Iterable[Transform] = ()) -> None:
+        self._links = {link.child: link for link in links}
+        self._cached_extrinsics = lru_cache(_CACHED_FRAMES)(self._find_extrinsics)
 
-    height: float
-    down: tuple[float, float, float] = (0, 1, 0)
-    """The direction of gravity in the optical frame, as a unit vector."""
+    def __iter__(self) -> Iterator[Transform]:
+        return iter(self._links.values())
 
-    @classmethod
-    def pitched(cls, height: float, pitch: float) -> "Extrinsics":
-        """Describe a camera that looks `pitch` radians below the horizon."""
-        return cls(height, (0, math.cos(pitch), math.sin(pitch)))
+    def ancestors(self, frame: str) -> dict[str, RigidTransform]:
+        """Return the pose of `frame` in itself and in each of its ancestors, the root last."""
+        frame = frame.lstrip("/")
+        poses = {frame: RigidTransform.identity()}
+        unvisited = dict(self._links)  # Each link is followed once, so a cycle ends.
+        while link := unvisited.pop(frame, None):
+            poses[link.parent] = link.pose * poses[frame]
+            frame = link.parent
+        return poses
 
-    @classmethod
-    def find(cls, transforms: Iterable[Transform], frame: str) -> "Extrinsics | None":
-        """Read the mounting of an optical frame from its links to `FOOTPRINT_FRAME`, if any."""
-        links = list(transforms)
-        camera, ground = chain(links, frame.lstrip("/")), chain(links, FOOTPRINT_FRAME)
-        shared = next((name for name in camera if name in ground), None)
-        if shared is None:
+    def lookup(self, target: str, source: str) -> RigidTransform | None:
+        """Return the pose of `source` in `target`, or None if no links connect them."""
+        target_poses = self.ancestors(target)
+        for ancestor, pose in self.ancestors(source).items():
+            if ancestor in target_poses:
+                return target_poses[ancestor].inv() * pose
+        return None
+
+    def extrinsics(self, frame: str) -> Extrinsics | None:
+        """Return the height and tilt of an optical frame that is linked to `FOOTPRINT_FRAME`."""
+        return self._cached_extrinsics(frame)
+
+    def _find_extrinsics(self, frame: str) -> Extrinsics | None:
+        pose = self.lookup(FOOTPRINT_FRAME, frame)
+        if pose is None:
             return None
-        pose = np.linalg.solve(ground[shared], camera[shared])
-        x, y, z = (-pose[2, :3]).tolist()
-        # A frame that is not optical, such as `camera_link`, would look rolled or pitched over.
-        upright = y > math.cos(_MAX_TILT) and pose[2, 3] > 0
-        return cls(float(pose[2, 3]), (x, y, z)) if upright else None
-
-    @cached_property
-    def levelling(self) -> Floats:
-        """3 x 3: takes the optical frame to that of a level camera with the same heading."""
-        down = np.array(self.down)
-        forward = np.array([0.0, 0, 1]) - down[2] * down
-        forward /= np.linalg.norm(forward)
-        return np.array([np.cross(down, forward), down, forward])
-
-    @cached_property
-    def ground_pose(self) -> Floats:
-        """4 x 4: takes the ground frame (below the camera, x forward, z up) to the optical one."""
-        pose = np.eye(4)
-        pose[:3, :3] = self.levelling.T @ LEVEL_TO_OPTICAL
-        pose[:3, 3] = np.multiply(self.down, self.height)
-        return pose
+        height = float(pose.translation[2])
+        x, y, z = pose.rotation.inv().apply([0, 0, -1]).tolist()
+        # A frame that is not optical, such as `camera_link`, has y far from gravity.
+        if height <= 0 or y <= math.cos(_MAX_TILT):
+            return None
+        return Extrinsics(height, (x, y, z))

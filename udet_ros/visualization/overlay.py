@@ -6,7 +6,7 @@ import numpy as np
 from udet_ros.structures.detections import Result
 from udet_ros.structures.gaussians import INTERVAL_90
 from udet_ros.utils.arrays import Floats, Image
-from udet_ros.visualization.style import BLACK, WHITE, class_colour, write
+from udet_ros.visualization.style import BLACK, WHITE, Colour, class_colour, draw_text
 
 FULL_SCALE = 0.01
 """The class variance at the top of the colour scale. It is the same in every frame."""
@@ -16,6 +16,7 @@ _BAND_OPACITY = 0.25
 _ALARM = (40, 40, 220)
 _OUTWARD = np.array([-1, -1, 1, 1])
 
+# Look-up tables over 256 levels of heat: blended = image * transmission / 255 + tint.
 _OPACITIES = _MAX_OPACITY * np.minimum(np.linspace(0, 1.5, 256), 1)[:, None, None]
 _COLOURS = cv2.applyColorMap(np.linspace([60], [255], 256).astype(np.uint8), cv2.COLORMAP_INFERNO)
 _TINTS = (_COLOURS * _OPACITIES).astype(np.uint8)
@@ -31,28 +32,37 @@ def draw_overlay(image: Image, result: Result) -> Image:
     rows = zip(result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True)
     for label, score, class_id, box, margin in reversed(list(rows)):
         colour = class_colour(class_id)
-        left, top, right, bottom = np.rint(box + margin).clip(0).astype(int)
-        outer = picture[top:bottom, left:right]
-        inside = np.rint(box - margin - (left, top, left, top)).clip(0).astype(int)
-        hole = np.s_[inside[1] : inside[3], inside[0] : inside[2]]
-        if outer.size:
-            # Weak detections have the widest bands, which at full strength would hide the image.
-            kept, opacity = outer[hole].copy(), _BAND_OPACITY * float(score)
-            dimmed = cv2.convertScaleAbs(outer, alpha=1 - opacity)
-            outer[:] = cv2.add(dimmed, np.array([*colour, 0]) * opacity)
-            outer[hole] = kept
-        x, y, far_x, far_y = np.rint(box).astype(int).tolist()
-        cv2.rectangle(picture, (x, y), (far_x, far_y), colour, round(scale))
-        write(picture, f"{label} {score:.2f}", (x, int(top)), scale, BLACK, colour)
+        outer, inner = box + margin, box - margin
+        # Weak detections have the widest bands, which at full strength would hide the image.
+        _draw_band(picture, outer, inner, colour, _BAND_OPACITY * float(score))
+        left, top, right, bottom = np.rint(box).astype(int).tolist()
+        cv2.rectangle(picture, (left, top), (right, bottom), colour, round(scale))
+        draw_text(
+            picture, f"{label} {score:.2f}", (left, max(round(outer[1]), 0)), scale, BLACK, colour
+        )
     _draw_legend(picture, scale)
     if result.state != "ok" or not result.calibrated:
         warning = result.state.upper() + ("" if result.calibrated else ", NOT CALIBRATED")
-        write(picture, warning, (image.shape[1], 0), 1.6 * scale, WHITE, _ALARM)
+        draw_text(picture, warning, (image.shape[1], 0), 1.6 * scale, WHITE, _ALARM)
     return picture
 
 
+def _draw_band(
+    picture: Image, outer: Floats, inner: Floats, colour: Colour, opacity: float
+) -> None:
+    """Shade what lies inside the outer box and outside the inner one."""
+    left, top, right, bottom = np.rint(outer).clip(0).astype(int)
+    region = picture[top:bottom, left:right]
+    if region.size:
+        x0, y0, x1, y1 = np.rint(inner - (left, top, left, top)).clip(0).astype(int)
+        interior = region[y0:y1, x0:x1].copy()
+        dimmed = cv2.convertScaleAbs(region, alpha=1 - opacity)
+        region[:] = cv2.add(dimmed, np.array([*colour, 0]) * opacity)
+        region[y0:y1, x0:x1] = interior
+
+
 def _tinted(image: Image, heatmap: Floats) -> Image:
-    """Blend in the heatmap. Colour follows the standard deviation, so weak doubt shows too."""
+    """Blend in the heatmap. Colour follows the standard deviation, so small variances show."""
     levels = cv2.convertScaleAbs(np.sqrt(heatmap / FULL_SCALE), alpha=255)
     tint, transmission = (
         cv2.resize(cv2.applyColorMap(levels, table), image.shape[1::-1])
@@ -64,10 +74,10 @@ def _tinted(image: Image, heatmap: Floats) -> Image:
 def _draw_legend(picture: Image, scale: float) -> None:
     width, line = round(220 * scale), round(15 * scale)
     legend = np.zeros((3 * line, width, 3), np.uint8)
-    write(legend, "class variance; bands: 90% of edges", (0, line), 0.9 * scale, WHITE, BLACK)
+    draw_text(legend, "class variance; bands: 90% of edges", (0, line), 0.9 * scale, WHITE, BLACK)
     ramp = np.tile(np.linspace(0, 1, width, dtype=np.float32) ** 2 * FULL_SCALE, (line, 1))
     legend[line : 2 * line] = _tinted(np.full((line, width, 3), 90, np.uint8), ramp)
     for share, left in ((0, 0), (0.5, width // 2 - line), (1, width)):
-        write(legend, f"{share**2 * FULL_SCALE:g}", (left, 3 * line), 0.9 * scale, WHITE, BLACK)
+        draw_text(legend, f"{share**2 * FULL_SCALE:g}", (left, 3 * line), 0.9 * scale, WHITE, BLACK)
     corner = picture[: 3 * line, :width]
     corner[:] = legend[: corner.shape[0], : corner.shape[1]]

@@ -6,9 +6,11 @@ import numpy as np
 from udet_ros.structures.gaussians import ELLIPSE_90
 from udet_ros.utils.arrays import Floats, Image
 
-Colour = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 
 WHITE, BLACK = (255, 255, 255), (0, 0, 0)
+ARROW_S = 0.5
+"""A velocity's arrow ends where the object will be after this many seconds."""
 
 _CLASS_COLOURS = (
     (90, 230, 60),
@@ -17,30 +19,42 @@ _CLASS_COLOURS = (
     (255, 255, 255),
     (255, 130, 255),
     (170, 210, 170),
+    (200, 170, 0),
+    (255, 110, 170),
+    (170, 255, 190),
+    (160, 160, 160),
 )
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def class_colour(class_id: int) -> Colour:
-    """Return a class's colour. None is red or yellow, which the heatmap uses."""
+    """Return a class's colour. The palette repeats, and avoids the heatmap's reds and yellows."""
     return _CLASS_COLOURS[class_id % len(_CLASS_COLOURS)]
 
 
 def ellipses(covariances: Floats) -> tuple[Floats, Floats]:
     """Return N x 2 half axes of 90% ellipses, the longer first, and N angles of it from x to y."""
-    variances, vectors = np.linalg.eigh(covariances)
-    return ELLIPSE_90 * np.sqrt(variances[:, ::-1]), np.arctan2(vectors[:, 1, 1], vectors[:, 0, 1])
+    variances, directions = np.linalg.eigh(covariances)  # In ascending order.
+    major_x, major_y = directions[:, :, -1].T
+    return ELLIPSE_90 * np.sqrt(np.flip(variances, axis=1)), np.arctan2(major_y, major_x)
 
 
-def write(
-    image: Image, text: str, corner: tuple[int, int], scale: float, ink: Colour, paper: Colour
+def draw_text(
+    image: Image,
+    text: str,
+    corner: tuple[int, int],
+    scale: float,
+    colour: Colour,
+    background: Colour,
 ) -> None:
-    """Write on a plate whose bottom left is at `corner`, moved as needed to stay in the image."""
+    """Draw text on a filled box with its bottom left at `corner`, moved to stay in the image."""
     size, thickness = 0.4 * scale, max(round(scale), 1)
     (width, height), descent = cv2.getTextSize(text, _FONT, size, thickness)
     left = max(min(corner[0], image.shape[1] - width - 2), 0)
     bottom = max(corner[1], height + descent + 2)
     cv2.rectangle(
-        image, (left, bottom - height - descent - 2), (left + width + 2, bottom), paper, -1
+        image, (left, bottom - height - descent - 2), (left + width + 2, bottom), background, -1
     )
-    cv2.putText(image, text, (left + 1, bottom - descent), _FONT, size, ink, thickness, cv2.LINE_AA)
+    cv2.putText(
+        image, text, (left + 1, bottom - descent), _FONT, size, colour, thickness, cv2.LINE_AA
+    )

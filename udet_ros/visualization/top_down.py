@@ -7,15 +7,13 @@ import numpy as np
 
 from udet_ros.pipeline import Scene
 from udet_ros.scene.grid import CELL_M, ORIGIN_M, SHAPE, Footprints, Grid
-from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.visualization.overlay import draw_overlay
-from udet_ros.visualization.style import WHITE, class_colour, ellipses, write
+from udet_ros.visualization.style import ARROW_S, WHITE, class_colour, draw_text, ellipses
 
 _UNKNOWN = (45, 45, 45)
 _LINES = (85, 85, 85)
 _RING_M = 10
-_ARROW_S = 0.5
 
 
 def draw_top_down(
@@ -27,7 +25,7 @@ def draw_top_down(
     """
     per_metre = height / (SHAPE[1] * CELL_M)
     width = 2 * round(SHAPE[0] * CELL_M * per_metre / 2)
-    cells = grid.T[::-1, ::-1]
+    cells = np.flip(grid.T)  # Forward is up, and left is left.
     colours = cv2.applyColorMap((70 + 1.85 * cells.clip(0)).astype(np.uint8), cv2.COLORMAP_INFERNO)
     colours[cells < 0] = _UNKNOWN
     picture: Image = cv2.resize(colours, (width, height), interpolation=cv2.INTER_NEAREST)
@@ -40,16 +38,16 @@ def draw_top_down(
     for metres in range(_RING_M, round(SHAPE[1] * CELL_M), _RING_M):
         cv2.circle(picture, camera, round(metres * per_metre), _LINES, 1, cv2.LINE_AA)
         if metres % (2 * _RING_M) == 0:
-            write(
+            draw_text(
                 picture, f"{metres} m", (0, pixel(np.array([metres, 0]))[1]), scale, WHITE, _UNKNOWN
             )
     for centre, velocity, class_id, halves, angle in zip(
         footprints.centres, velocities, class_ids, *ellipses(footprints.covariances), strict=True
     ):
         colour, axes = class_colour(class_id), np.ceil(halves.clip(max=1e3) * per_metre).astype(int)
-        turn = -90 - math.degrees(angle)
-        cv2.ellipse(picture, pixel(centre), axes.tolist(), turn, 0, 360, colour, 1, cv2.LINE_AA)
-        ahead = pixel(centre + _ARROW_S * velocity)
+        degrees = -90 - math.degrees(angle)
+        cv2.ellipse(picture, pixel(centre), axes.tolist(), degrees, 0, 360, colour, 1, cv2.LINE_AA)
+        ahead = pixel(centre + ARROW_S * velocity)
         cv2.arrowedLine(picture, pixel(centre), ahead, colour, 1, cv2.LINE_AA, tipLength=0.25)
     return picture
 
@@ -59,11 +57,8 @@ def draw_scene(scene: Scene) -> Image:
     overlay = draw_overlay(scene.frame.image, scene.result)
     if scene.localization_error:
         return overlay
-    rows, axes = (
-        scene.footprints.indices,
-        (scene.frame.extrinsics or Extrinsics(0)).ground_pose[:3, :2],
-    )
+    rows = scene.footprints.indices
     class_ids = scene.result.detections.class_ids[rows].tolist()
-    velocities = scene.tracks.velocities[rows] @ axes
+    velocities = scene.tracks.velocities[rows] @ scene.extrinsics.ground_axes[:, :2]
     above = draw_top_down(scene.grid, scene.footprints, velocities, class_ids, len(overlay))
     return np.hstack([overlay, above])

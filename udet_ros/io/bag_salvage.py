@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from io import BytesIO
+from itertools import batched
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,7 +14,7 @@ import lz4.frame
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 
-from udet_ros.messages.types import full_name
+from udet_ros.messages.common import full_name
 
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
@@ -35,8 +36,14 @@ class Record(NamedTuple):
 
 
 def salvage(path: Path) -> Iterator[Record]:
-    """Yield a storage file's messages in order. It raises, with any error, at the damage."""
-    return {".mcap": _mcap, ".db3": _sqlite}.get(path.suffix, _ros1)(path)
+    """Yield a storage file's messages in order. At the damage it raises an error of any type."""
+    match path.suffix:
+        case ".mcap":
+            return _mcap(path)
+        case ".db3":
+            return _sqlite(path)
+        case _:
+            return _ros1(path)
 
 
 def _mcap(path: Path) -> Iterator[Record]:
@@ -77,9 +84,11 @@ def _ros1(path: Path) -> Iterator[Record]:
 
 
 def _ros1_records(stream: BinaryIO) -> Iterator[tuple[dict[bytes, bytes], bytes]]:
-    """An open chunk has the length zero. If it is not compressed, its records simply follow."""
-    blocks = _blocks(stream)
-    for packed, data in zip(blocks, blocks, strict=True):
+    """Yield the header and data of each record, including those inside chunks.
+
+    A chunk that was never closed has the length zero. If it is not compressed, its records follow.
+    """
+    for packed, data in batched(_blocks(stream), 2):
         header = _fields(packed)
         if header[b"op"] == _CHUNK:
             yield from _ros1_records(BytesIO(_UNPACK[header[b"compression"]](data)))
@@ -88,10 +97,12 @@ def _ros1_records(stream: BinaryIO) -> Iterator[tuple[dict[bytes, bytes], bytes]
 
 
 def _fields(packed: bytes) -> dict[bytes, bytes]:
-    return dict(block.partition(b"=")[::2] for block in _blocks(BytesIO(packed)))
+    fields = (block.partition(b"=") for block in _blocks(BytesIO(packed)))
+    return {name: value for name, _, value in fields}
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """Yield blocks that each follow their length, a little-endian uint32."""
     while prefix := stream.read(4):
         (length,) = struct.unpack("<I", prefix)
         block = stream.read(length)

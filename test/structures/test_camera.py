@@ -3,25 +3,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
-from support import KITTI_SIZE, SEEDS, pinhole, random_boxes
+from support import KITTI_SIZE, SEEDS, pinhole
 
 from udet_ros import UdetError
-from udet_ros.structures.boxes import ious
 from udet_ros.structures.camera import CameraInfo
-from udet_ros.structures.transforms import LEVEL_TO_OPTICAL, Extrinsics, Transform
 
 BARREL = (-0.3, 0.1, 0.001, -0.001, 0.0)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_iou_counts_pixels(seed):
-    boxes = random_boxes(np.random.default_rng(seed), 6, 100, 100).round().astype(int)
-    masks = np.zeros((6, 260, 260), bool)
-    for mask, (left, top, right, bottom) in zip(masks, boxes, strict=True):
-        mask[top:bottom, left:right] = True
-    counted = [[(a & b).sum() / (a | b).sum() for b in masks] for a in masks]
-    np.testing.assert_allclose(ious(boxes.astype(float), boxes.astype(float)), counted)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -52,8 +39,8 @@ def test_kitti2bags_camera_info_projects_with_p(size):
         (959.8, 0, 696.0, 0, 956.9, 224.2, 0, 0, 1),
         (-0.369, 0.197, 0.001, 0.0006, -0.068),
     )
-    lens = camera.model(KITTI_SIZE)
-    assert (lens.matrix[0, 0], lens.distortion) == (721.5, ())
+    model = camera.model(KITTI_SIZE)
+    assert (model.matrix[0, 0], model.distortion) == (721.5, ())
 
 
 def test_binning_and_a_window_keep_each_ray():
@@ -78,30 +65,3 @@ def test_binning_and_a_window_keep_each_ray():
 def test_an_unusable_calibration_names_its_fault(camera, cause):
     with pytest.raises(UdetError, match=cause):
         camera.model(KITTI_SIZE)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_ground_frame_is_level_below_the_camera(seed):
-    random, pose = np.random.default_rng(seed), np.eye(4)
-    turn = Rotation.from_euler("ZYX", random.uniform(-1, 1, 3) * (3, 0.5, 0.2)).as_matrix()
-    pose[:3, :3], pose[:3, 3] = turn @ LEVEL_TO_OPTICAL.T, random.uniform(0.5, 3, 3)
-    extrinsics = Extrinsics.find([Transform("base_footprint", "optical", pose)], "optical")
-    ground = pose @ extrinsics.ground_pose
-    np.testing.assert_allclose(ground[:3, 3], [*pose[:2, 3], 0], atol=1e-9)
-    np.testing.assert_allclose(ground[:3, 2], [0, 0, 1], atol=1e-9)
-    np.testing.assert_allclose(ground[:2, 0], turn[:2, 0] / np.linalg.norm(turn[:2, 0]))
-    assert np.linalg.det(ground[:3, :3]) == pytest.approx(1)
-
-
-def test_a_camera_pitched_down_sees_the_horizon_above_its_centre():
-    _, y, z = Extrinsics.pitched(1.5, 0.2).ground_pose[:3, 0]
-    assert y / z == pytest.approx(-np.tan(0.2))
-
-
-def test_a_frame_that_is_not_optical_or_not_linked_gives_no_mount():
-    raised = np.eye(4)
-    raised[2, 3] = 1.5
-    assert (
-        Extrinsics.find([Transform("base_footprint", "camera_link", raised)], "camera_link") is None
-    )
-    assert Extrinsics.find([Transform("a", "b", raised), Transform("b", "a", raised)], "a") is None

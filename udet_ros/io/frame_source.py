@@ -1,9 +1,9 @@
-"""A stream of frames from storage."""
+"""What every reader gives: one camera's frames, and the errors met in reading them."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from udet_ros.io.images import read_image
@@ -27,13 +27,13 @@ class ReadErrors:
         self._causes: dict[str, None] = {}
 
     def add(self, cause: object) -> None:
-        """Log a loss, once."""
+        """Record and log an error. The same text counts once."""
         if str(cause) not in self._causes:
             self._causes[str(cause)] = None
             _log.warning("%s", cause)
 
     def check(self) -> None:
-        """Raise if anything was lost."""
+        """Raise if there was any error."""
         if self._causes:
             more = f" (and {len(self._causes) - 1} more)" if len(self._causes) > 1 else ""
             raise UdetError(f"the output is incomplete: {next(iter(self._causes))}{more}")
@@ -47,8 +47,9 @@ class Source:
     """Each call starts again at the first frame."""
     count: int
     """How many frames the source declares."""
-    losses: ReadErrors
-    transforms: Sequence[Transform] = field(default=())
+    errors: ReadErrors
+    transforms: Sequence[Transform] = ()
+    """The static transforms that were recorded with the frames."""
     timed: bool = True
     """False for pictures that may be unrelated, whose stamps are made up."""
 
@@ -63,11 +64,11 @@ def read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
 
 
 def image_frames(
-    paths: Iterable[Path], stamps: Iterable[int], losses: ReadErrors
+    paths: Iterable[Path], stamps: Iterable[int], errors: ReadErrors
 ) -> Iterator[Frame]:
     """Read image files, with their stamps in nanoseconds."""
     for path, stamp in zip(paths, stamps, strict=True):
         try:
             yield Frame(read_image(path), stamp, name=path.stem)
         except UdetError as error:
-            losses.add(error)
+            errors.add(error)
