@@ -1,11 +1,14 @@
 """Builders that several tests share."""
 
+from functools import cache
+
 import numpy as np
 
 from udet_ros import Detections, Result
 from udet_ros.cli.main import run
 from udet_ros.io.images import write_image
-from udet_ros.models.ssd.architecture import KITTI_CLASSES
+from udet_ros.models.ssd.architecture import KITTI_CLASSES, Architecture
+from udet_ros.models.ssd.file import Header, Model
 from udet_ros.structures.boxes import ious
 from udet_ros.structures.camera import CameraInfo
 
@@ -21,6 +24,34 @@ TINY = [
 
 def udet(*arguments):
     return run([str(argument) for argument in arguments])
+
+
+@cache
+def tiny_model(**fields):
+    """Return an untrained two-class model with every output, which is quick to compile."""
+    import torch
+
+    from udet_ros.models.ssd.network import Network, as_numpy
+
+    tiny = {"classes": ("a", "b"), "backbone": "test_resnet", "skipped": (), "width": 8}
+    architecture = Architecture(**tiny | {"maps": True} | fields)
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        network = Network(architecture)
+        # Make the outputs vary with the image, as a trained network's do.
+        for name, layer in network.named_modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1
+            elif isinstance(layer, torch.nn.Conv2d) and "head" in name:
+                layer.weight *= 30
+        network(torch.from_numpy(blotches(256, 256))[None].permute(0, 3, 1, 2).float())
+    return Model(Header(architecture=architecture), as_numpy(network.state_dict()))
+
+
+def blotches(width, height, seed=0):
+    """Return a BGR image of random coloured squares."""
+    squares = np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
+    return squares.repeat(8, axis=0)[:height].repeat(8, axis=1)[:, :width].copy()
 
 
 def pinhole(size=KITTI_SIZE, focal=720.0):

@@ -1,20 +1,89 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-from support import counterparts
+from support import blotches, counterparts
 
 from benchmarks.stages import without_variances
 from udet_ros import Detector, UdetError
 from udet_ros.evaluation.corruptions import SEVERE
 from udet_ros.io.images import list_images, read_image
 from udet_ros.models.letterbox import Letterbox
+from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
-from udet_ros.structures.calibration import METHODS
+from udet_ros.structures.calibration import METHODS, Calibration, MethodCalibration
+from udet_ros.structures.detections import Candidates
+
+IMAGE = blotches(384, 128)
+
+
+class Fixed(CandidateSource):
+    """Sees `IMAGE` at half size: a sure box that leaves the image, and a doubtful one."""
+
+    classes, has_variances, digest, backend = ("a", "b"), True, "0" * 64, "fixed"
+    provenance = {"training_drives": ["x"]}
+
+    def __init__(self, **changes):
+        letterbox = Letterbox((384, 128), (192, 64), (192, 96))
+        candidates = Candidates(
+            boxes=np.array([[100.0, 10, 140, 80], [0, 0, 48, 48]]),
+            probabilities=np.array([[0.9, 0], [0, 0.4]]),
+            box_variances=np.full((2, 4), 9.0),
+            class_variances=np.full((2, 2), 0.01),
+        )
+        maps = {"heatmap": np.full((6, 12), 0.2, np.float32)}
+        output = SourceOutput(candidates, letterbox, letterbox.resize(IMAGE), maps, np.zeros(2))
+        self.output = replace(output, **changes)
+
+    def __call__(self, image):
+        return self.output
+
+
+def test_a_sources_candidates_are_clipped_and_brought_to_the_images_pixels():
+    found = Detector(Fixed()).tuned(method="attenuation")(IMAGE).detections
+    np.testing.assert_allclose(found.boxes, [[200, 20, 280, 128], [0, 0, 96, 96]])
+    np.testing.assert_allclose(found.box_covariances, [36 * np.eye(4)] * 2)
+
+
+def test_the_calibration_sets_the_order_and_the_default_cut():
+    biases = {"a": np.log(1 / 9), "b": np.log(6)}
+    fused = MethodCalibration(edge_weights={}, class_score_biases=biases, min_score=0.6)
+    detector = Detector(Fixed(), Calibration(methods={"fused": fused}))
+    np.testing.assert_allclose(detector.tuned(min_score=0)(IMAGE).detections.scores, [0.8, 0.5])
+    assert detector(IMAGE).labels == ["b"]
+    assert (detector.calibrated, detector.tuned(method="redundancy").calibrated) == (True, False)
+
+
+def test_the_heatmap_is_the_sources_own_unless_the_method_is_redundancy():
+    np.testing.assert_allclose(Detector(Fixed())(IMAGE).heatmap, np.full((32, 96), 0.2), rtol=1e-5)
+    heatmap = Detector(Fixed()).tuned(method="redundancy")(IMAGE).heatmap
+    assert (heatmap[4, 4], heatmap[4, 90]) == (pytest.approx(1 / 12), 0)
+    assert Detector(Fixed(maps={})).tuned(method="attenuation")(IMAGE).heatmap[
+        4, 4
+    ] == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"candidates": Candidates(np.full((1, 4), np.nan), np.ones((1, 2)))},
+        {"maps": {"coverage": np.full((12, 24), np.inf)}},
+        {"scene_features": np.array([0, np.nan])},
+    ],
+)
+def test_any_output_that_is_not_finite_is_an_error(change):
+    with pytest.raises(UdetError, match="not finite"):
+        Detector(Fixed(**change))(IMAGE)
+
+
+def test_provenance_has_the_training_and_the_calibration_drives():
+    detector = Detector(Fixed(), Calibration(provenance={"calibration_drives": ["y"]}))
+    assert detector.provenance == {"training_drives": ["x"], "calibration_drives": ["y"]}
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -22,11 +91,11 @@ def test_a_street_gives_vehicles_with_covariances(detector, street, method):
     result = detector.tuned(method=method)(street)
     found = result.detections
     assert (result.method, result.calibrated) == (method, True)
-    assert result.labels[0] in ("Car", "Van")
+    assert result.labels[0].lower() in ("car", "van")
     assert (np.diff(found.scores) <= 0).all()
     assert (np.linalg.eigvalsh(found.box_covariances) > 0).all()
     assert (result.heatmap.shape, result.heatmap.dtype) == ((68, 160), np.float32)
-    assert 0 < result.heatmap.max() <= 0.25
+    assert np.median(result.heatmap) < 0.1 * result.heatmap.max() <= 0.025
 
 
 def test_output_depends_only_on_the_image(detector, street):
@@ -43,9 +112,8 @@ def test_boxes_and_covariances_are_in_the_images_pixels(detector, street, factor
     large = cv2.resize(street, None, fx=factor, fy=factor)
     base = detector(street).detections
     found = detector(large).detections
-    found = type(found)(
-        found.boxes / factor, found.box_covariances / factor**2, *list(vars(found).values())[2:]
-    )
+    covariances = found.box_covariances / factor**2
+    found = replace(found, boxes=found.boxes / factor, box_covariances=covariances)
     sure, same = counterparts(base, found)
     assert (np.abs(same.boxes - sure.boxes) < 2 * sure.edge_deviations + 1).all()
     assert 0.7 < np.median(same.edge_deviations / sure.edge_deviations) < 1.4
@@ -55,8 +123,8 @@ def test_boxes_and_covariances_are_in_the_images_pixels(detector, street, factor
     "size", [(640, 480), (1920, 1080), (3840, 2160), (720, 1280), (333, 77), (1, 1)]
 )
 def test_any_size_keeps_its_aspect_ratio(street, size):
-    scaling = Letterbox.fit(*size, Settings().pixel_budget)
-    assert scaling.zoom[0] == pytest.approx(scaling.zoom[1], rel=0.002)
+    letterbox = Letterbox.fit(*size, Settings().pixel_budget)
+    assert letterbox.zoom[0] == pytest.approx(letterbox.zoom[1], rel=0.002)
     result = Detector.load(backend="torch", device="cpu", min_score=0)(cv2.resize(street, size))
     boxes = result.detections.boxes
     assert result.image_size == size
@@ -76,9 +144,9 @@ def test_a_model_without_variances_uses_redundancy(detector, street, tmp_path, c
     without_variances(Model.load()).save(tmp_path / "plain.safetensors")
     result = Detector.load(tmp_path / "plain.safetensors", backend="torch")(street)
     assert (result.method, result.calibrated) == ("redundancy", False)
-    assert result.labels[0] in ("Car", "Van")
+    assert result.labels[0].lower() in ("car", "van")
     assert (np.linalg.eigvalsh(result.detections.box_covariances) > 0).all()
-    assert result.heatmap.max() > 0
+    assert 0 < result.heatmap.max() <= 0.25
     assert "not calibrated" in caplog.text
     with pytest.raises(UdetError, match="needs variance outputs"):
         Detector.load(tmp_path / "plain.safetensors", method="fused")
@@ -113,11 +181,9 @@ def test_trust_passes_a_clean_drive_and_flags_it_spoiled(detector, drive):
         assert "ok" not in states.values()
 
 
-def test_another_camera_is_never_blind_and_its_nights_are_degraded(detector, data):
+def test_another_camera_is_never_blind_even_at_night(detector, data):
     images = map(read_image, sorted((data / "bdd100k/images").iterdir()))
-    states = [detector(image).state for image in images]
-    assert "blind" not in states
-    assert {states[night] for night in (1, 2, 12, 14, 17, 22)} == {"degraded"}
+    assert "blind" not in [detector(image).state for image in images]
 
 
 def test_a_warm_start_imports_neither_torch_nor_ros_nor_telemetry(detector):

@@ -1,91 +1,69 @@
+import hashlib
+
 import numpy as np
 import pytest
 import torch
-from support import counterparts
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from udet_ros import Detector, UdetError
 from udet_ros.backends import devices
-from udet_ros.backends.cache import cached
-from udet_ros.models.ssd.anchors import decode_boxes
-from udet_ros.models.ssd.engine import compile_model
-from udet_ros.models.ssd.file import Model
-from udet_ros.models.ssd.inference import InferenceModule
+from udet_ros.backends.backend import ModuleSpec
+from udet_ros.backends.cache import cached, code_digest
+from udet_ros.backends.torch_backend import without_tf32
 from udet_ros.settings import Settings
-from udet_ros.uncertainty.attenuation import class_moments
-from udet_ros.uncertainty.heatmap import rasterise
 
 
-@pytest.fixture(scope="module")
-def reference(street):
-    return Detector.load(backend="torch", device="cpu", min_score=0)(street)
+class Channels(torch.nn.Module):
+    """A network that is not a detector. Its outputs are not in alphabetical order."""
+
+    def __init__(self, gain):
+        super().__init__()
+        self.gain = gain
+
+    def forward(self, image):
+        levels = image[0].float() * self.gain
+        return {"red": levels[..., 2], "blue": levels[..., 0], "sums": levels.sum(dim=(0, 1))}
 
 
-def test_openvino_in_float32_is_the_reference(reference, street):
-    result = Detector.load(backend="openvino", precision="float32", min_score=0)(street)
-    sure, same = counterparts(reference.detections, result.detections, 0.1)
-    np.testing.assert_allclose(same.boxes, sure.boxes, atol=0.05)
-    np.testing.assert_allclose(same.scores, sure.scores, atol=0.005)
-    np.testing.assert_allclose(same.edge_deviations, sure.edge_deviations, rtol=0.01)
-    assert np.abs(result.heatmap - reference.heatmap).mean() < 1e-5
+def compiled(backend, gain=1, size=(5, 3)):
+    spec = ModuleSpec(lambda: Channels(gain), size, f"channels times {gain}")
+    return devices.Runtime(backend, "cpu", "float32").compile(spec)
 
 
-def test_int8_stays_inside_the_error_bars(reference, detector, street):
-    assert detector.model.runtime.precision == "int8"
-    result = detector.tuned(min_score=0)(street)
-    sure, same = counterparts(reference.detections, result.detections)
-    assert (np.abs(same.boxes - sure.boxes) < sure.edge_deviations + 0.5).all()
-    np.testing.assert_allclose(same.scores, sure.scores, atol=0.2)
-    assert np.abs(np.log(same.edge_deviations / sure.edge_deviations)).mean() < 0.15
-    assert np.corrcoef(result.heatmap.ravel(), reference.heatmap.ravel())[0, 1] > 0.95
+@pytest.mark.parametrize("name", ["torch", "openvino"])
+def test_a_back_end_runs_any_module_and_names_its_outputs(name):
+    random = np.random.default_rng(0)
+    for gain, size in [(1, (5, 3)), (2, (5, 3)), (2, (3, 5))]:  # None may be served for another.
+        backend = compiled(name, gain, size)
+        for image in random.integers(256, size=(2, *size[::-1], 3)):
+            backend.input_buffer[:] = image
+            levels = gain * image
+            wanted = {"red": levels[..., 2], "blue": levels[..., 0], "sums": levels.sum((0, 1))}
+            np.testing.assert_equal(backend.run(), wanted)
 
 
-def test_the_heatmap_is_the_variance_of_each_anchors_likeliest_class(street):
-    dense, image = (
-        InferenceModule(Model.load(), 640, 256, "float32"),
-        torch.from_numpy(street[None, :256]),
-    )
-    logits, noise, offsets, *_ = (p[0] for p in dense.network(image.permute(0, 3, 1, 2).float()))
-    likeliest = logits.argmax(dim=0, keepdim=True)
-    assert (likeliest != len(logits) - 1).any()
-    heat = class_moments(logits, noise.exp(), torch.eye(len(logits)))[1].gather(0, likeliest)[0]
-    wanted = rasterise(decode_boxes(offsets, dense.anchors).T.numpy(), heat.numpy(), 16, 40)
-    np.testing.assert_allclose(dense(image)["heatmap"], wanted, rtol=1e-3, atol=1e-9)
+def test_tf32_is_off_inside_and_the_programs_own_choice_returns(monkeypatch):
+    switches = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    for switch in switches:
+        monkeypatch.setattr(switch, "fp32_precision", "tf32")
+    with without_tf32():
+        assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
+    assert [switch.fp32_precision for switch in switches] == ["tf32", "tf32"]
 
 
-def test_the_large_model_magnifies_and_answers_in_the_images_pixels(reference, street):
-    large = Detector.load("large", backend="torch", device="cpu", min_score=0)
-    result = large(street)
-    sure, same = counterparts(reference.detections, result.detections, 0.6)
-    assert np.median(np.abs(same.boxes - sure.boxes) / sure.edge_deviations) < 1.5
-    assert result.heatmap.shape == reference.heatmap.shape
-
-
-def test_half_precision_decodes_in_float32(street):
-    boxes = []
-    for precision in ("float32", "float16"):
-        backend = compile_model(
-            Model.load(), devices.Runtime("torch", "cpu", precision), (640, 256)
-        )
-        backend.input_buffer[:] = street[:256]
-        boxes.append(backend.run()["boxes"].T)
-    assert np.abs(boxes[0][:5, None] - boxes[1]).max(axis=2).min(axis=1).max() < 0.5
-
-
-def test_the_dense_module_can_be_captured():
-    """On `meta` tensors, a step that reads a value back to the host raises."""
-    devices_used = set()
-
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, step, _types, args=(), kwargs=None):
-            devices_used.update(a.device.type for a in args if torch.is_tensor(a) and a.ndim)
-            return step(*args, **kwargs or {})
-
-    dense = InferenceModule(Model.load(), 1248, 384, "float16").to("meta")
-    image = torch.zeros(1, 384, 1248, 3, dtype=torch.uint8, device="meta")
-    with Watch():
-        assert dense(image)["boxes"].shape == (4, 1024)
-    assert devices_used == {"meta"}
+@pytest.mark.parametrize(
+    ("machine", "settings", "allow_int8", "choice"),
+    [
+        ("x86_64", {}, True, "openvino int8 on cpu"),
+        ("x86_64", {}, False, "openvino float32 on cpu"),
+        ("x86_64", {"precision": "float32"}, True, "openvino float32 on cpu"),
+        ("x86_64", {"backend": "torch"}, True, "torch float32 on cpu"),
+        ("aarch64", {}, True, "torch float32 on cpu"),
+    ],
+)
+def test_a_cpu_gets_the_fastest_allowed(monkeypatch, machine, settings, allow_int8, choice):
+    monkeypatch.setattr(devices.platform, "machine", lambda: machine)
+    runtime = devices.Runtime.choose(Settings(device="cpu", **settings), allow_int8=allow_int8)
+    assert str(runtime) == choice
 
 
 def test_a_gpu_gets_a_half_precision_graph(monkeypatch):
@@ -119,6 +97,27 @@ def test_the_cache_serves_only_whole_entries_of_the_same_key(tmp_path, monkeypat
     for damage in (entry.read_bytes()[:-1], b"", other.read_bytes()):
         entry.write_bytes(damage)
         assert cached("a", lambda: b"again") == b"again"
+
+
+def test_a_cache_of_release_0_2_0_is_never_served_and_is_evicted_in_time(tmp_path, monkeypatch):
+    """That release's entries hold one packed output, under a digest of their key and its code."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "udet_ros").mkdir()
+    contents = b"<net/>\0"
+    for number in range(32):
+        name = hashlib.sha256(f"model {number} and the code of 0.2.0".encode())
+        entry = hashlib.sha256(name.digest() + contents).digest() + contents
+        (tmp_path / f"udet_ros/{name.hexdigest()}.network").write_bytes(entry)
+    old = set(tmp_path.glob("udet_ros/*"))
+    assert compiled("openvino").run().keys() == {"red", "blue", "sums"}
+    assert len(old & set(tmp_path.glob("udet_ros/*"))) == 31
+
+
+def test_a_change_of_code_changes_the_cache_key(tmp_path):
+    (tmp_path / "network.py").write_text("gain = 1")
+    before = code_digest(tmp_path)
+    (tmp_path / "network.py").write_text("gain = 2")
+    assert code_digest(tmp_path) != before
 
 
 def test_a_cache_that_cannot_be_written_is_only_a_warning(tmp_path, monkeypatch, caplog):

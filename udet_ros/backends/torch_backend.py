@@ -1,9 +1,10 @@
 """PyTorch back ends: eager, which is the reference, and a CUDA graph."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import override
+from typing import Any, override
 
 import torch
 from torch import Tensor
@@ -14,22 +15,40 @@ from udet_ros.utils.arrays import Floats, Image
 _WARM_UP_RUNS = 3
 
 _CUDA_LOCK = threading.RLock()
-"""Guards what a process has only one of: the TF32 switches, and the graph being captured."""
+"""Guards the process-wide TF32 switches, and keeps other threads' graphs still during a capture."""
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """Make float32 on a GPU exact. By default cuDNN rounds it to TF32's 10-bit mantissa."""
-    switches = (torch.backends.cudnn.conv, torch.backends.cuda.matmul)  # type: ignore[attr-defined,unused-ignore]
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    exact: str | bool
+    if hasattr(cudnn, "conv"):
+        switches, setting, exact = (cudnn.conv, matmul), "fp32_precision", "ieee"
+    else:  # Before torch 2.9, as in NVIDIA's builds for the Jetson.
+        switches, setting, exact = (cudnn, matmul), "allow_tf32", False
     with _CUDA_LOCK:
-        before = [switch.fp32_precision for switch in switches]
+        before = [getattr(switch, setting) for switch in switches]
         try:
             for switch in switches:
-                switch.fp32_precision = "ieee"
+                setattr(switch, setting, exact)
             yield
         finally:
-            for switch, precision in zip(switches, before, strict=True):
-                switch.fp32_precision = precision
+            for switch, value in zip(switches, before, strict=True):
+                setattr(switch, setting, value)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the collector, because freeing an old CUDA graph during a capture invalidates it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Eager:
@@ -85,11 +104,12 @@ class CudaGraph(Eager):
                     super()._compute()
             torch.cuda.current_stream().wait_stream(stream)
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
+            with _without_garbage_collection(), capture:
                 self._graph_output = super()._compute()
 
     @override
     def _compute(self) -> Tensor:
-        with torch.cuda.device(self._device):
+        with _CUDA_LOCK, torch.cuda.device(self._device):
             self._graph.replay()
         return self._graph_output
