@@ -3,6 +3,7 @@ architecture:
   backbone: inception_v3.tv_in1k
   skipped: []
   width: 256
+  maps: false
 frozen: []
 matching: ssd
 box_loss: eq2
@@ -15,3 +16,4 @@ gradient_clip: 1
 batch_size: 16
 steps: 100000
 pasted: 0
+close_ups: 0

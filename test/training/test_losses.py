@@ -6,23 +6,34 @@ import torch
 from scipy import integrate, special, stats
 from support import SEEDS
 
-from udet_ros.models.ssd.anchors import make_anchors
-from udet_ros.models.ssd.architecture import Architecture
-from udet_ros.training import box_losses
-from udet_ros.training.assignment import align_tasks, match_overlaps
-from udet_ros.training.losses import sampled_class_loss
-from udet_ros.training.mosaics import IGNORED, Labels
-from udet_ros.training.muon import orthogonalised
+from udet_ros.training.assignment import Targets
+from udet_ros.training.losses import (
+    edge_loss,
+    giou_loss,
+    log_likelihood,
+    map_loss,
+    sampled_class_loss,
+)
+
+
+def targets_of(weights, label, no_label):
+    """One image's anchors, which share a label."""
+    weights = torch.as_tensor(weights)[None]
+    label, no_label = (
+        torch.tensor(row)[None, :, None].expand(1, -1, weights.shape[1])
+        for row in (label, no_label)
+    )
+    return Targets(weights, label, no_label, *torch.zeros(2, 1, 4, weights.shape[1]))
 
 
 def value(name, error, variance, label_scale=1.0):
     inputs = torch.tensor([error, math.log(variance), label_scale], dtype=torch.float64)
-    return box_losses.edge_loss(name, *inputs).item()
+    return edge_loss(name, *inputs).item()
 
 
 def best_variance(name, errors, label_scale=1e-3):
     grid = torch.linspace(-4, 4, 401)[:, None]
-    losses = box_losses.edge_loss(name, errors, grid, torch.tensor(label_scale)).mean(dim=1)
+    losses = edge_loss(name, errors, grid, torch.tensor(label_scale)).mean(dim=1)
     return grid[losses.argmin()].exp().item()
 
 
@@ -63,9 +74,9 @@ def test_kl_claims_no_more_precision_than_the_labels_have():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_sampled_class_loss_is_minus_the_log_of_eq_4(seed):
     torch.manual_seed(seed)
-    logits, log_variances = torch.randn(2, 1, 2)
+    logits, log_variances = torch.randn(2, 1, 2, 1)
     odds = stats.norm((logits[0, 0] - logits[0, 1]).item(), log_variances.exp().sum().sqrt().item())
-    loss = sampled_class_loss(logits, log_variances, torch.tensor([[1.0, 0]]), 200_000)
+    loss = sampled_class_loss(logits, log_variances, targets_of([1.0], [1, 0], [0, 1]), 200_000)
     assert loss.item() == pytest.approx(-math.log(odds.expect(special.expit)), abs=0.01)
 
 
@@ -74,40 +85,34 @@ def test_several_votes_recover_the_noise_of_a_logit(deviation):
     torch.manual_seed(0)
     chances = (deviation * torch.randn(3000)).sigmoid()
     shares = torch.distributions.Binomial(3, chances).sample() / 3
-    targets, guesses = torch.column_stack([shares, 1 - shares]), np.arange(0.2, 3.1, 0.2)
+    targets, guesses = targets_of(shares, [1, 0], [0, 1]), np.arange(0.2, 3.1, 0.2)
 
     def loss(guess):
         torch.manual_seed(1)
-        noise = torch.full((3000, 2), math.log(guess**2 / 2))
-        return sampled_class_loss(torch.zeros(3000, 2), noise, targets, 600, votes=3).mean()
+        noise = torch.full((1, 2, 3000), math.log(guess**2 / 2))
+        return sampled_class_loss(torch.zeros(1, 2, 3000), noise, targets, 600, votes=3).mean()
 
     assert min(guesses, key=loss) == pytest.approx(deviation, abs=0.25)
 
 
-def test_ssd_matching_mines_three_negatives_for_each_positive():
-    torch.manual_seed(0)
-    anchors = make_anchors(Architecture(), 128, 128).T
-    chances = torch.rand(len(anchors), 7).softmax(dim=1)
-    labels = Labels(torch.tensor([[30.0, 40, 80, 75]]), torch.ones(1, 4), torch.tensor([2]))
-    wanted = match_overlaps(anchors, chances, labels).probabilities
-    assert wanted[:, 2].sum() >= 1
-    assert wanted[:, -1].sum() == pytest.approx(3 * wanted[:, 2].sum(), abs=3)
+def test_a_label_of_two_classes_is_content_with_either():
+    probabilities = torch.tensor([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.05, 0.05, 0.9]]).T[None]
+    found = log_likelihood(probabilities.log(), targets_of([1.0] * 3, [1, 1, 0], [0, 0, 1]))
+    assert found.exp()[0].tolist() == pytest.approx([0.9, 0.9, 0.1])
 
 
-def test_an_ignored_region_is_neither_object_nor_background():
-    anchors = make_anchors(Architecture(), 128, 128).T
-    boxes = torch.tensor([[0.0, 0, 48, 32], [64, 64, 128, 128]])
-    labels = Labels(boxes, torch.ones(2, 4), torch.tensor([0, IGNORED]))
-    wanted = align_tasks(
-        anchors, torch.full((len(anchors), 7), 1 / 7), anchors, labels
-    ).probabilities
-    inside = (anchors[:, :2] + anchors[:, 2:] > 128).all(dim=1)
-    assert wanted[:, 0].max() > 0.5
-    assert not wanted[inside].any()
-    torch.testing.assert_close(wanted[~inside].sum(dim=1), torch.ones(int((~inside).sum())))
+def test_a_partial_weight_shares_the_anchor_with_background():
+    probabilities = torch.tensor([0.6, 0.4])[None, :, None]
+    found = log_likelihood(probabilities.log(), targets_of([0.25], [1, 0], [0, 1]))
+    assert found.item() == pytest.approx(0.25 * math.log(0.6) + 0.75 * math.log(0.4))
 
 
-def test_orthogonalising_evens_out_singular_values():
-    torch.manual_seed(0)
-    values = torch.linalg.svdvals(orthogonalised(torch.randn(48, 16) * torch.logspace(0, 1.5, 16)))
-    assert 0.6 < values.min() < values.max() < 1.3
+def test_giou_of_equal_overlapping_and_distant_boxes():
+    boxes = torch.tensor([[0.0, 0, 10, 20], [5, 0, 15, 20], [30, 0, 40, 20]]).T[None]
+    assert giou_loss(boxes, boxes[..., :1])[0].tolist() == pytest.approx([0, 2 / 3, 1.5])
+
+
+def test_unknown_cells_teach_a_map_nothing():
+    logits = torch.zeros(3, requires_grad=True)
+    map_loss(logits, torch.tensor([1.0, 0, -1])).backward()
+    assert logits.grad.tolist() == pytest.approx([-0.5 / 3, 0.5 / 3, 0])

@@ -29,18 +29,18 @@ def run(options: shared.Options) -> None:
     """List the most uncertain frames, and save them with draft labels in YOLO's layout."""
     from udet_ros.datasets.yolo import write_example, write_manifest
     from udet_ros.io.frame_source import read_ahead
-    from udet_ros.training.selection import doubt, spread_out
+    from udet_ros.training.selection import acquisition_score, spread_out
 
     refuse_existing(options.out)
     if options.count < 1:
         raise UdetError("--count must be at least 1")
     source, detector = shared.load_source(options), shared.load_detector(options)
-    uncut, stamps, doubts = detector.tuned(min_score=0), [], []
+    uncut, stamps, scores = detector.tuned(min_score=0), [], []
     for frame in shared.progress(read_ahead(source.frames()), "score", source.count):
         stamps.append(frame.stamp)
-        doubts.append(doubt(uncut(frame.image)))
+        scores.append(acquisition_score(uncut(frame.image)))
     gap = 0 if options.gap is None and not source.timed else options.gap
-    chosen = spread_out(stamps, doubts, options.count, gap)
+    chosen = spread_out(stamps, scores, options.count, gap)
     if not chosen:
         raise UdetError(f"no frame of {options.source} shows anything")
     with atomic_write(options.out, folder=True) as folder:
@@ -49,6 +49,6 @@ def run(options: shared.Options) -> None:
             if number in chosen:
                 write_example(folder, frame.name, frame.image, detector(frame.image).detections)
                 seconds = (frame.stamp - stamps[0]) / 1e9
-                print(f"{frame.name}\t{seconds:.1f} s\t{doubts[number]:.2f} bits")
+                print(f"{frame.name}\t{seconds:.1f} s\t{scores[number]:.2f} bits")
     _log.info("wrote %d frames with model-made draft labels to %s", len(chosen), options.out)
     source.errors.check()

@@ -1,7 +1,7 @@
 """`udet train`."""
 
 import logging
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,7 @@ def register(commands: shared.Commands) -> None:
         "train",
         run,
         "--data kitti --out runs/first",
+        "--data road.yaml --recipe road --out runs/road",
         "--data my_camera/data.yaml --fine-tune --out runs/mine",
         "--data kitti --recipe paper --set steps=2000 --out runs/paper",
     )
@@ -59,9 +60,8 @@ def run(options: shared.Options) -> None:
     from udet_ros.datasets.frames import NoSuchSplitError
     from udet_ros.datasets.splits import read_split, refuse_overlap
     from udet_ros.models.ssd.file import Model
-    from udet_ros.training.distributed import team
-    from udet_ros.training.log import TrainingLog
-    from udet_ros.training.loop import train
+    from udet_ros.training.distributed import join_processes
+    from udet_ros.training.loop import LossLog, train
     from udet_ros.utils.memory import keep_freed_memory
 
     target, checkpoint = options.out / "model.safetensors", options.out / "checkpoint.safetensors"
@@ -79,18 +79,20 @@ def run(options: shared.Options) -> None:
     recipe = _recipe(options, split.classes, start, checkpoint)
     keep_freed_memory()
 
-    with team(settings.device) as member, TrainingLog(options.out, member.leads) as log:
-        bar = tqdm(total=recipe.steps, unit="step", disable=None if member.leads else True)
+    with join_processes(settings.device) as context, closing(LossLog(options.out)) as log:
+        bar = tqdm(total=recipe.steps, unit="step", disable=None if context.is_main else True)
 
         def report(step: int, losses: dict[str, float]) -> None:
+            if not context.is_main:
+                return
             log.add(step, losses)
             bar.update(step - bar.n)
-            if bar.disable and member.leads and (step % _LOG_EVERY == 0 or step == recipe.steps):
+            if bar.disable and (step % _LOG_EVERY == 0 or step == recipe.steps):
                 _log.info("step %d of %d: loss %.3f", step, recipe.steps, sum(losses.values()))
 
-        model = train(split, recipe, checkpoint, member, report, start)
+        model = train(split, recipe, checkpoint, context, report, start)
         bar.close()
-    if member.leads:
+    if context.is_main:
         try:
             sizes = [frame.objects for frame in split.frames]
             model = calibrated(model, options.data, "calib", settings, sizes)
@@ -105,15 +107,18 @@ def _recipe(
 ) -> "Recipe":
     import yaml
 
+    from udet_ros.training.checkpoint import read_checkpoint
     from udet_ros.training.recipe import Recipe
-    from udet_ros.training.state import read_checkpoint
 
     name = options.recipe or ("fine_tune" if start else "")
     shipped = _RECIPES / f"{name}.yaml"
     values = read_yaml(shipped if shipped.is_file() else Path(name)) if name else {}
-    base = dict(start.header.architecture) if start else {}
-    if start and checkpoint.exists():  # An upgrade may have replaced the bundled model since.
+    if checkpoint.exists():  # An upgrade may have changed the defaults, or the bundled model.
         base = read_checkpoint(checkpoint)[0]["recipe"]["architecture"]
+    elif start:
+        base = dict(start.header.architecture)
+    else:
+        base = {"maps": True}
     values["architecture"] = base | {"classes": classes} | (values.get("architecture") or {})
     for change in options.set:
         field, _, text = change.partition("=")

@@ -1,96 +1,130 @@
-"""Which anchors learn which object."""
+"""Which anchors learn which object. N mosaics have G labels and A anchors each, for C classes."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from udet_ros.training.mosaics import Labels
-from udet_ros.training.tiles import IGNORED
+from udet_ros.training.mosaics import CELL, Batch
 
-_ANCHORS_PER_OBJECT = 13
+_ANCHORS_PER_OBJECT = 11
 _MIN_REACH_PX = 6.0
 """How far from its centre an object always reaches, so that a thin one has anchors too."""
+
+_UNLABELLED_LIKELIHOOD = 0.9
+"""P(no label | a class that the set lacks). At 1, such a class would be a free answer to any hard
+background. This costs a real object of that class only 0.1 nat."""
 
 _SSD_OVERLAP = 0.5
 _NEGATIVES_PER_POSITIVE = 3
 
 
 class Targets(NamedTuple):
-    """What each of A anchors should predict."""
+    """What each anchor should predict."""
 
-    probabilities: Tensor
-    """A x (C + 1), background last. A row is zero where the anchor is ignored."""
-    boxes: Tensor
-    """A x 4 corners in pixels. Meaningful where `weights` is above zero."""
-    label_scales: Tensor
-    """A x 4: the noise of those corners, in pixels."""
     weights: Tensor
-    """A: the target probability of the anchor's object. Zero for background."""
+    """N x A: the target probability of the anchor's object. Zero for background."""
+    label: Tensor
+    """N x (C + 1) x A: P(that object's label | class), background last."""
+    no_label: Tensor
+    """N x (C + 1) x A: P(no label here | class). All ones where the anchor is ignored."""
+    boxes: Tensor
+    """N x 4 x A corners in pixels. Meaningful where `weights` is above zero."""
+    label_scales: Tensor
+    """N x 4 x A: the noise of those corners, in pixels."""
 
 
-def align_tasks(anchors: Tensor, probabilities: Tensor, boxes: Tensor, labels: Labels) -> Targets:
-    """Let each object train the anchors that already predict it best, toward their IoU.
+def assign(
+    matching: Literal["task_aligned", "ssd"],
+    anchors: Tensor,
+    probabilities: Tensor,
+    boxes: Tensor,
+    batch: Batch,
+) -> Targets:
+    """Choose each anchor's target.
 
     Args:
-        anchors: A x 4 corners in pixels.
-        probabilities: A x (C + 1) predicted class probabilities.
-        boxes: A x 4 predicted corners.
-        labels: One image's labels.
+        matching: The rule, as `Recipe.matching` names it.
+        anchors: 4 x A corners in pixels.
+        probabilities: N x (C + 1) x A, predicted.
+        boxes: N x 4 x A predicted corners.
+        batch: The labels.
     """
-    objects, inside, ignored = _regions(anchors, labels)
-    if not len(objects.classes):
-        return _background(probabilities, ignored)
-    overlaps = box_iou(objects.boxes, boxes).nan_to_num().clamp(0, 1) * inside
-    fitness = probabilities.T[objects.classes].sqrt() * overlaps**6
-    best = fitness.topk(_ANCHORS_PER_OBJECT, dim=1).indices
-    overlaps = overlaps * torch.zeros_like(overlaps).scatter_(1, best, 1)
-    owners = overlaps.max(dim=0).indices
-    overlaps = overlaps * torch.zeros_like(overlaps).scatter_(0, owners[None], 1)
-    fitness = fitness * (overlaps > 0)
-    # An object's best anchor aims at the best IoU reached, and its others at less.
-    share = fitness / fitness.amax(dim=1, keepdim=True).clamp(min=1e-20)
-    weights = (share * overlaps.amax(dim=1, keepdim=True)).sum(dim=0)
-    return _targets(probabilities, objects, owners, weights, ignored)
+    centres = (anchors[:2] + anchors[2:]) / 2
+    column, row = (centres / CELL).long()
+    possible = batch.no_label[:, :, row, column]
+    no_label = possible.float()
+    no_label[:, :-1] *= torch.where(possible.all(dim=1, keepdim=True), 1, _UNLABELLED_LIKELIHOOD)
+    if matching == "ssd":
+        owners, weights = _match_overlaps(anchors, batch)
+        no_label = _mine_negatives(no_label, probabilities, weights)
+    else:
+        owners, weights = _align_tasks(centres, probabilities, boxes, batch)
 
+    def of_owner(values: Tensor) -> Tensor:
+        return values.mT.take_along_dim(owners[:, None], dim=2)
 
-def match_overlaps(anchors: Tensor, probabilities: Tensor, labels: Labels) -> Targets:
-    """Match as the original SSD does, with hard negative mining. Shapes are as above."""
-    objects, _, ignored = _regions(anchors, labels)
-    if not len(objects.classes):
-        return _background(probabilities, torch.ones_like(ignored))
-    overlaps = box_iou(objects.boxes, anchors)
-    overlaps.scatter_(1, overlaps.argmax(dim=1, keepdim=True), 1)
-    best, owners = overlaps.max(dim=0)
-    positive = best >= _SSD_OVERLAP
-    hardness = (1 - probabilities[:, -1]).masked_fill(positive | ignored, -1)
-    count = min(_NEGATIVES_PER_POSITIVE * int(positive.sum()), len(anchors))
-    unmined = torch.ones_like(ignored).scatter_(0, hardness.topk(count).indices, False)
-    return _targets(probabilities, objects, owners, positive.float(), ignored | unmined)
-
-
-def _regions(anchors: Tensor, labels: Labels) -> tuple[Labels, Tensor, Tensor]:
-    """Return the G objects, G x A marks of the anchors in each, and A marks of ignored anchors."""
-    x, y = ((anchors[:, :2] + anchors[:, 2:]) / 2).T.contiguous()
-    reach = ((labels.boxes[:, 2:] - labels.boxes[:, :2]) / 2).clamp(min=_MIN_REACH_PX)
-    middles = (labels.boxes[:, :2] + labels.boxes[:, 2:]) / 2
-    inside = ((x - middles[:, :1]).abs() < reach[:, :1]) & (
-        (y - middles[:, 1:]).abs() < reach[:, 1:]
+    # Where the object is known, the alternative to it is true background.
+    background = torch.zeros_like(no_label)
+    background[:, -1] = 1
+    return Targets(
+        weights=weights,
+        label=of_owner(batch.likelihoods),
+        no_label=torch.where(weights[:, None] > 0, background, no_label),
+        boxes=of_owner(batch.boxes),
+        label_scales=of_owner(batch.scales),
     )
-    real = labels.classes != IGNORED
-    return Labels(*(part[real] for part in labels)), inside[real], inside[~real].any(dim=0)
 
 
-def _background(like: Tensor, ignored: Tensor) -> Targets:
-    wanted, unused = torch.zeros_like(like), like.new_zeros(len(like), 4)
-    wanted[:, -1] = ~ignored
-    return Targets(wanted, unused, unused, unused[:, 0])
+def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the intersections and unions, in pixels squared, of ... x 4 x A boxes."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        width, height = (high - low).clamp(min=0).unbind(dim=-2)
+        return width * height
+
+    (first_low, first_high), (low, high) = first.chunk(2, dim=-2), second.chunk(2, dim=-2)
+    intersection = area(torch.maximum(first_low, low), torch.minimum(first_high, high))
+    union = area(first_low, first_high) + area(low, high) - intersection
+    return intersection, union.clamp(min=1e-3)
 
 
-def _targets(
-    like: Tensor, objects: Labels, owners: Tensor, weights: Tensor, ignored: Tensor
-) -> Targets:
-    wanted = torch.zeros_like(like).scatter_(1, objects.classes[owners, None], weights[:, None])
-    wanted[:, -1] = (1 - weights) * (~ignored | (weights > 0))
-    return Targets(wanted, objects.boxes[owners], objects.scales[owners], weights)
+def _align_tasks(
+    centres: Tensor, probabilities: Tensor, boxes: Tensor, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    """Let each object train the anchors inside it that already predict it best (Feng et al.).
+
+    An anchor's fitness is sqrt(P(label)) IoU^6. The fittest aims at the best IoU that the object's
+    anchors reach, and the others at less, in proportion. Returns N x A label indices and weights.
+    """
+    low, high = batch.boxes[..., None].chunk(2, dim=2)
+    reach = ((high - low) / 2).clamp(min=_MIN_REACH_PX)
+    inside = ((centres - (low + high) / 2).abs() < reach).all(dim=2)
+    intersection, union = overlaps(batch.boxes[..., None], boxes[:, None])
+    ious = intersection / union * inside  # N x G x A. Padding has no area, so it stays zero.
+    fitness = (batch.likelihoods @ probabilities).sqrt() * ious**6
+    chosen = fitness.topk(_ANCHORS_PER_OBJECT, dim=2).indices
+    ious = ious * torch.zeros_like(ious).scatter_(2, chosen, 1)
+    owners = ious.argmax(dim=1)
+    ious = ious * torch.zeros_like(ious).scatter_(1, owners[:, None], 1)
+    fitness = fitness * (ious > 0)
+    shares = fitness / fitness.amax(dim=2, keepdim=True).clamp(min=1e-20)
+    return owners, (shares * ious.amax(dim=2, keepdim=True)).sum(dim=1)
+
+
+def _match_overlaps(anchors: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Match as the original SSD does: each object's best anchor, and any over an IoU of 0.5."""
+    intersection, union = overlaps(batch.boxes[..., None], anchors)
+    ious = intersection / union
+    highest, best = ious.max(dim=2, keepdim=True)
+    ious = ious.scatter(2, best, (highest > 0).float())
+    highest, owners = ious.max(dim=1)
+    return owners, (highest >= _SSD_OVERLAP).float()
+
+
+def _mine_negatives(no_label: Tensor, probabilities: Tensor, weights: Tensor) -> Tensor:
+    """Ignore all but the hardest background anchors, three for each positive one."""
+    hardness = (1 - (no_label * probabilities).sum(dim=1)).masked_fill(weights > 0, -1)
+    ranks = hardness.argsort(dim=1, descending=True).argsort(dim=1)
+    mined = ranks < _NEGATIVES_PER_POSITIVE * weights.sum(dim=1, keepdim=True)
+    return torch.where(mined[:, None], no_label, 1)

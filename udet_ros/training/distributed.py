@@ -20,11 +20,11 @@ class DistributedContext(NamedTuple):
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this is the one process that writes files."""
         return self.rank == 0
 
-    def agree(self, step: int) -> None:
+    def check_same_step(self, step: int) -> None:
         """Raise unless every process resumes at the same step."""
         if self.size > 1:
             steps = torch.tensor([step, -step], device=self.device)
@@ -34,7 +34,7 @@ class DistributedContext(NamedTuple):
 
 
 @contextmanager
-def team(device_name: str) -> Iterator[DistributedContext]:
+def join_processes(device_name: str) -> Iterator[DistributedContext]:
     """Join the other processes, if `torchrun` started this one."""
     device = torch.device(choose_device(device_name)[0])
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:

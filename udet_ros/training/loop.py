@@ -1,41 +1,41 @@
 """The training loop."""
 
-import hashlib
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
 
 from udet_ros import __version__
 from udet_ros.datasets.frames import Split
-from udet_ros.models.ssd.anchors import make_anchors
-from udet_ros.models.ssd.file import SUPERSEDED, Header, Model
+from udet_ros.models.ssd.file import Header, Model
 from udet_ros.models.ssd.network import Network, as_numpy
 from udet_ros.structures.calibration import Calibration
+from udet_ros.training.checkpoint import TrainingState
 from udet_ros.training.distributed import DistributedContext
-from udet_ros.training.losses import detection_losses
-from udet_ros.training.mosaics import Labels, Mosaics, Sample, stacked
-from udet_ros.training.optimisers import learning_rate
-from udet_ros.training.precision import exempt_slow_layers, has_bfloat16
+from udet_ros.training.gradients import Gradients, GraphedGradients
+from udet_ros.training.initialization import first_network
+from udet_ros.training.mosaics import Batch, Mosaics, collate
+from udet_ros.training.optimizers import learning_rate
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.starting import first_network
-from udet_ros.training.state import State, read_checkpoint
 from udet_ros.utils.errors import UdetError
 
 _CHECKPOINT_EVERY_S = 60
-_MAX_LOADERS = 14
+_MAX_LOADERS = 15
 
 
 def train(
     split: Split,
     recipe: Recipe,
     checkpoint: Path,
-    member: DistributedContext,
+    context: DistributedContext,
     report: Callable[[int, dict[str, float]], None],
     start: Model | None = None,
 ) -> Model:
@@ -43,84 +43,92 @@ def train(
 
     `report` gets the number of finished steps and the last one's losses.
     """
-    parent, device = _parent(split, start, checkpoint) if start else None, member.device
-    mosaics = Mosaics(split.frames, recipe)
-    network = (
-        Network(recipe.architecture)
-        if checkpoint.exists()
-        else first_network(recipe, mosaics, start)
-    )
-    state = State(network, recipe, _digest(split, parent), device, checkpoint)
-    member.agree(state.step)
-    if device.type == "cpu":
-        exempt_slow_layers(network)
-    forward = DistributedDataParallel(network) if member.size > 1 else network
-    anchors = make_anchors(recipe.architecture, recipe.crop_height, recipe.crop_width).to(device)
+    mosaics, device = Mosaics(split.frames, recipe), context.device
+    if checkpoint.exists():
+        network = Network(recipe.architecture)
+    else:
+        network = first_network(recipe, mosaics, start)
+    names = [frame.name for frame in split.frames]
+    state = TrainingState(network, recipe, names, start, device, checkpoint)
+    context.check_same_step(state.step)
+    if context.size > 1:
+        gradients = Gradients(DistributedDataParallel(network), recipe, device)
+    elif device.type == "cuda":
+        gradients = GraphedGradients(network, recipe, device)
+    else:
+        gradients = Gradients(network, recipe, device)
     weights, saved_at = list(network.parameters()), time.monotonic()
-    for batch in _batches(mosaics, recipe, state.step, member):
+    for batch in _batches(mosaics, recipe, state.step, context):
         torch.manual_seed(recipe.seed * recipe.steps + state.step)
-        images = stacked(batch, device)
-        labels = [Labels(*(part.to(device) for part in sample.labels)) for sample in batch]
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-            predictions = forward(images)
-        losses = detection_losses(predictions, anchors, labels, recipe)
-        network.zero_grad()
-        torch.autograd.backward(list(losses.values()))
+        losses = gradients(batch)
         norm = torch.nn.utils.clip_grad_norm_(weights, recipe.gradient_clip, foreach=True)
-        if not norm.isfinite():
-            raise UdetError(f"training diverged at step {state.step}; lower learning_rate")
         for optimiser in state.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["share"] * learning_rate(recipe, state.step)
             optimiser.step()
+        if not math.isfinite(norm):
+            raise UdetError(f"training diverged at step {state.step}; lower learning_rate")
         state.finish_step(norm.item())
         due = time.monotonic() - saved_at > _CHECKPOINT_EVERY_S or state.step == recipe.steps
-        if due and member.leads:
+        if due and context.is_main:
             state.save()
             saved_at = time.monotonic()
         report(state.step, {name: loss.item() for name, loss in losses.items()})
-    return Model(_header(split, recipe, state, start, parent), as_numpy(state.average.state_dict()))
+    return Model(_header(split, recipe, state, start), as_numpy(state.ema.state_dict()))
 
 
-def _digest(split: Split, parent: str | None) -> str:
-    inputs = [frame.name for frame in split.frames] + ([parent] if parent else [])
-    return hashlib.sha256(" ".join(inputs).encode()).hexdigest()
+class LossLog:
+    """Writes losses to `FOLDER/tensorboard`."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "tensorboard"
+        self._writer: SummaryWriter | None = None
 
-def _parent(split: Split, start: Model, checkpoint: Path) -> str:
-    """Return the digest of `start`, or of the superseded model that the checkpoint began from."""
-    stored = read_checkpoint(checkpoint)[0]["frames"] if checkpoint.exists() else None
-    return next((old for old in SUPERSEDED if _digest(split, old) == stored), start.digest)
+    def add(self, step: int, losses: dict[str, float]) -> None:
+        """Log a step. A resumed run hides the steps that it repeats."""
+        self._writer = self._writer or SummaryWriter(self._folder, purge_step=step)
+        for name, loss in losses.items():
+            self._writer.add_scalar(f"loss/{name}", loss, step)
+
+    def close(self) -> None:
+        """Flush the log."""
+        if self._writer:
+            self._writer.close()
 
 
 def _batches(
-    mosaics: Mosaics, recipe: Recipe, step: int, member: DistributedContext
-) -> Iterator[list[Sample]]:
+    mosaics: Mosaics, recipe: Recipe, step: int, context: DistributedContext
+) -> Iterator[Batch]:
     """Yield this process's share of each batch from `step` on."""
     size = recipe.batch_size
-    if size % member.size:
-        raise UdetError(f"batch_size {size} cannot be shared among {member.size} processes")
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if size % context.size:
+        raise UdetError(f"batch_size {size} cannot be shared among {context.size} processes")
+    indices = range(step * size + context.rank, recipe.steps * size, context.size)
+    if context.device.type == "cpu":  # Loaders would only take cores from the network.
+        yield from DataLoader(mosaics, size // context.size, sampler=indices, collate_fn=collate)
+        return
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    cv2.setNumThreads(0)  # Each loader has one core, and OpenCV's threads do not survive a fork.
+    mosaics.tiles.preload(processes)
     yield from DataLoader(
         mosaics,
-        size // member.size,
-        sampler=range(step * size + member.rank, recipe.steps * size, member.size),
-        collate_fn=list,
-        # On a CPU, loaders would only take cores from the network.
-        num_workers=0 if member.device.type == "cpu" else min(cores, _MAX_LOADERS),
+        size // context.size,
+        sampler=indices,
+        collate_fn=collate,
+        num_workers=min(max(len(os.sched_getaffinity(0)) // processes - 1, 1), _MAX_LOADERS),
+        multiprocessing_context="fork",  # They share the decoded frames.
+        pin_memory=True,
     )
 
 
-def _header(
-    split: Split, recipe: Recipe, state: State, start: Model | None, parent: str | None
-) -> Header:
+def _header(split: Split, recipe: Recipe, state: TrainingState, start: Model | None) -> Header:
     before = start.header if start else Header(architecture=recipe.architecture)
     median, tail = np.percentile(state.gradient_norms[recipe.steps // 2 :], [50, 99])
     provenance = {
         "udet_ros": __version__,
         "torch": str(torch.__version__),
         "recipe": recipe.model_dump(mode="json"),
-        "fine_tuned_from": parent,
+        "fine_tuned_from": state.origin.start_digest,
         "training_frames": len(split.frames),
         "training_drives": sorted({*split.drives, *before.provenance.get("training_drives", ())}),
         "late_gradient_norms": {"median": float(median), "p99": float(tail)},

@@ -1,6 +1,6 @@
 """The settings of a training run."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -34,6 +34,21 @@ class Recipe(Schema):
         le=50,
         description="Mean people, and pieces of clutter, pasted on a mosaic.",
     )
+    close_ups: float = Field(
+        default=0.07, ge=0, le=1, description="The share of mosaics that one near object fills."
+    )
+    blocked: float = Field(
+        default=0.12,
+        ge=0,
+        le=1,
+        description="The share of mosaics with dirt or glare on them. It needs architecture.maps.",
+    )
+    inverted: float = Field(
+        default=0.03,
+        ge=0,
+        le=1,
+        description="The share of tiles that are not upright. It needs architecture.maps.",
+    )
     drop_path: float = Field(
         default=0.1, ge=0, lt=1, description="How often a mosaic skips a residual block."
     )
@@ -66,7 +81,7 @@ class Recipe(Schema):
     seed: int = Field(default=0, ge=0, description="Of the initial weights and the mosaics.")
 
     @model_validator(mode="after")
-    def _loss_fits_outputs(self) -> "Recipe":
+    def _loss_fits_outputs(self) -> Self:
         needed = self.box_loss != "smooth_l1"
         if self.architecture.variances != needed:
             raise ValueError(

@@ -9,10 +9,10 @@ from scipy.special import entr
 from udet_ros.structures.detections import Result
 
 _STRANGENESS_BITS = 4.0
-"""What a wholly unfamiliar scene counts for. Its objects may be missed, and so add no doubt."""
+"""What a wholly unfamiliar scene counts for. Its objects may be missed, and so add no entropy."""
 
 
-def doubt(result: Result) -> float:
+def acquisition_score(result: Result) -> float:
     """Return the entropy of the detections' being right, in bits. Minus infinity if blind."""
     if result.state == "blind":
         return -math.inf
@@ -23,10 +23,10 @@ def doubt(result: Result) -> float:
 
 
 def spread_out(
-    stamps: Sequence[int], doubts: Sequence[float], count: int, gap: float | None
+    stamps: Sequence[int], scores: Sequence[float], count: int, gap: float | None
 ) -> set[int]:
-    """Return the indices of up to `count` doubtful frames that are at least `gap` seconds apart."""
-    seconds, left = np.array(stamps) / 1e9, np.array(doubts)
+    """Return the indices of up to `count` high-scoring frames that are at least `gap` seconds apart."""
+    seconds, left = np.array(stamps) / 1e9, np.array(scores)
     chosen: set[int] = set()
     while len(chosen) < count and np.isfinite(left).any():
         best = int(left.argmax())

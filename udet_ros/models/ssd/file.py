@@ -21,8 +21,6 @@ from udet_ros.utils.tensor_files import VERSION_KEY, Tensors, read_tensors, writ
 
 FORMAT_VERSION = 3
 BUNDLED = {name: Path(__file__).with_name(f"{name}.safetensors") for name in ("default", "large")}
-SUPERSEDED = ("5228362704d96a54787426387b2a826792751c0457214f2fb0af811ab80b6adc",)
-"""Digests of earlier releases' bundled models, from which users' checkpoints may have begun."""
 
 
 class LayerInput(Schema):

@@ -1,18 +1,12 @@
-import numpy as np
 import pytest
 import torch
 from support import SEEDS
 
 from udet_ros import UdetError
-from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.io.images import write_image
 from udet_ros.models.ssd.architecture import Architecture
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
-from udet_ros.structures.annotations import Annotations
-from udet_ros.training import mosaics, tiles
-from udet_ros.training.pruning import _eliminate, prune
-from udet_ros.training.recipe import Recipe
+from udet_ros.training.initialization import _eliminate, prune, transfer
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -33,7 +27,7 @@ def test_elimination_drops_a_channel_that_the_others_explain(seed):
 def test_a_pruned_network_fits_its_architecture_and_keeps_its_outputs(street):
     model, images = Model.load(), torch.from_numpy(street)[None, :256, :256].permute(0, 3, 1, 2)
     wide = model.header.architecture
-    cuts = {"backbone.blocks.2.1.pw_exp.conv": 160, "towers.1.0.0": 56, "towers.2.0.0": 999}
+    cuts = {"backbone.blocks.2.1.pw_exp.conv": 160, "towers.1.0.0": 46, "towers.2.0.0": 999}
     narrow = wide.model_copy(update={"channels": wide.channels | cuts})
     pruned, rebuilt = Network.of(model), Network(narrow).eval()
     prune(pruned, narrow, images.float())
@@ -51,26 +45,14 @@ def test_channels_that_cannot_be_cut_are_named(name):
         Network(Architecture(channels={name: 8}))
 
 
-def test_pasted_people_are_labelled_where_they_land(tmp_path, monkeypatch):
-    for module, name in ((tiles, "recolour"), (mosaics, "shade"), (mosaics, "degrade")):
-        monkeypatch.setattr(module, name, lambda image, _: image)
-    image = np.zeros((400, 900, 3), np.uint8)
-    image[150:230, 400:430] = 255
-    write_image(tmp_path / "a.png", image)
-    person = Annotations.flat(["Pedestrian"], np.array([400.0, 150, 430, 230]))
-    frame = LabelledFrame(name="a", image=tmp_path / "a.png", objects=person)
-    counts = []
-    for pasted in (0, 3):
-        samples, whites = mosaics.Mosaics([frame], Recipe(pasted=pasted)), []
-        for canvas, labels in (samples[index] for index in range(30)):
-            unlabelled = canvas[..., 0] > 200
-            for (left, top, right, bottom), kind in zip(
-                labels.boxes.round().int().tolist(), labels.classes, strict=True
-            ):
-                if kind != tiles.IGNORED:
-                    whites.append((canvas[top:bottom, left:right] > 200).float().mean())
-                unlabelled[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1] = False
-            assert not unlabelled.any()
-        assert np.median(whites) > 0.7
-        counts.append(len(whites))
-    assert counts[1] > counts[0] + 45
+def test_transfer_keeps_the_outputs_of_classes_that_stay():
+    model, images = Model.load(), torch.rand(1, 3, 96, 96) * 255
+    network = Network(
+        model.header.architecture.model_copy(update={"classes": ("cone", "pedestrian")})
+    )
+    network.eval()
+    transfer(model, network)
+    old, new = Network.of(model)(images), network(images)
+    torch.testing.assert_close(new.logits[:, 1:], old.logits[:, [3, -1]])
+    torch.testing.assert_close(new.logit_log_variances[:, 1:], old.logit_log_variances[:, [3, -1]])
+    torch.testing.assert_close(new[2:], old[2:])

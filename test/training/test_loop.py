@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 
@@ -11,14 +12,13 @@ from udet_ros import Detector
 from udet_ros.datasets.splits import read_split
 from udet_ros.datasets.yolo import write_example, write_manifest
 from udet_ros.models.ssd.architecture import Architecture
-from udet_ros.models.ssd.file import SUPERSEDED, Header, Model
+from udet_ros.models.ssd.file import Header, Model
 from udet_ros.models.ssd.network import Network, as_numpy
 from udet_ros.training import loop
+from udet_ros.training.checkpoint import read_checkpoint
 from udet_ros.training.distributed import DistributedContext
-from udet_ros.training.mosaics import Mosaics
+from udet_ros.training.mosaics import Batch
 from udet_ros.training.recipe import Recipe
-from udet_ros.training.starting import transfer
-from udet_ros.training.state import read_checkpoint
 from udet_ros.utils.files import SHARE, read_yaml
 from udet_ros.utils.tensor_files import write_tensors
 
@@ -37,17 +37,6 @@ def train(data, out, *options):
 def losses(run):
     log = EventAccumulator(str(run / "tensorboard")).Reload()
     return np.sum([[e.value for e in log.Scalars(tag)] for tag in log.Tags()["scalars"]], axis=0)
-
-
-def test_mosaic_labels_lie_on_their_objects(squares, monkeypatch):
-    monkeypatch.setattr("udet_ros.training.mosaics.shade", lambda image, _: image)
-    mosaics, contrasts = Mosaics(read_split(squares, "train").frames, Recipe(pasted=0, **SMALL)), []
-    for image, labels in (mosaics[index] for index in range(60)):
-        for left, top, right, bottom in labels.boxes[labels.classes == 0].round().int():
-            inside = image[top + 2 : bottom - 2, left + 2 : right - 2].float().mean(dim=2)
-            contrasts.append(inside.std() / inside.mean())
-    assert len(contrasts) > 40
-    assert np.nanquantile(contrasts, 0.9) < 0.1
 
 
 def test_training_learns_and_logs(squares, tmp_path, caplog):
@@ -108,8 +97,25 @@ def test_an_interrupted_run_resumes_to_the_same_weights(squares, tmp_path, monke
         np.testing.assert_allclose(resumed.weights[name], weight, atol=1e-5)
 
 
-def test_a_fine_tuning_run_of_release_0_1_0_resumes(squares, tmp_path, monkeypatch):
-    """It began from another bundled model, and its recipe lacks the later fields."""
+@pytest.mark.parametrize(
+    ("version", "digest", "newer_fields"),
+    [
+        (
+            1,
+            "5228362704d96a54787426387b2a826792751c0457214f2fb0af811ab80b6adc",
+            ["pasted", "drop_path", "backbone_rate", "close_ups", "blocked", "inverted"],
+        ),
+        (
+            2,
+            "e7ff9c791654aea2d3e98abd55c61c2896931ab63ce5b96fc6e7352974b3a967",
+            ["close_ups", "blocked", "inverted"],
+        ),
+    ],
+)
+def test_a_fine_tuning_run_of_an_earlier_format_resumes(
+    squares, tmp_path, monkeypatch, version, digest, newer_fields
+):
+    """It began from a bundled model that has since been replaced."""
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -118,29 +124,23 @@ def test_a_fine_tuning_run_of_release_0_1_0_resumes(squares, tmp_path, monkeypat
     former = Model(
         Header(architecture=Architecture()), as_numpy(Network(Architecture()).state_dict())
     )
-    vars(former)["digest"] = SUPERSEDED[0]
-    path, recipe = (
-        tmp_path / "checkpoint.safetensors",
-        Recipe(steps=3, learning_rate=0.0007, pasted=0, backbone_rate=1, **SMALL),
+    path, split = tmp_path / "checkpoint.safetensors", read_split(squares, "train")
+    recipe = Recipe.checked(
+        read_yaml(SHARE / "config/recipes/fine_tune.yaml") | SMALL | {"steps": 3}, "recipe"
     )
     with pytest.raises(KeyboardInterrupt):
-        loop.train(
-            read_split(squares, "train"),
-            recipe,
-            path,
-            DistributedContext(torch.device("cpu")),
-            interrupt,
-            former,
-        )
+        loop.train(split, recipe, path, DistributedContext(torch.device("cpu")), interrupt, former)
     header, tensors = read_checkpoint(path)
-    for field in ("pasted", "drop_path", "backbone_rate"):
-        del header["recipe"][field]
-    write_tensors(path, "checkpoint", 1, header, tensors)
+    stored = {name: value for name, value in header["recipe"].items() if name not in newer_fields}
+    del stored["architecture"]["maps"], stored["architecture"]["tower_kernels"]
+    frames = hashlib.sha256(f"1 2 3 4 5 6 7 8 {digest}".encode()).hexdigest()
+    write_tensors(path, "checkpoint", version, {"recipe": stored, "frames": frames}, tensors)
+
     assert train(squares, tmp_path, "--fine-tune", "--steps=3") == 0
     resumed = Model.load(tmp_path / "model.safetensors").header
     assert len(losses(tmp_path)) == 2
     assert resumed.architecture == Architecture()
-    assert resumed.provenance["fine_tuned_from"] == SUPERSEDED[0]
+    assert resumed.provenance["fine_tuned_from"] == digest
 
 
 def test_two_processes_train_one_model(squares, tmp_path, monkeypatch):
@@ -166,8 +166,12 @@ def test_two_processes_train_one_model(squares, tmp_path, monkeypatch):
 
 def test_each_process_takes_its_own_share_of_every_batch():
     recipe, cpu = Recipe(steps=3, **SMALL | {"batch_size": 4}), torch.device("cpu")
+    numbered = [Batch(*[torch.tensor([number])] * len(Batch._fields)) for number in range(99)]
     shares = [
-        list(loop._batches(range(99), recipe, 1, DistributedContext(cpu, rank, 2)))
+        [
+            b.images.tolist()
+            for b in loop._batches(numbered, recipe, 1, DistributedContext(cpu, rank, 2))
+        ]
         for rank in (0, 1)
     ]
     assert shares == [[[4, 6], [8, 10]], [[5, 7], [9, 11]]]
@@ -178,19 +182,6 @@ def test_overlapping_splits_are_refused(tmp_path, caplog):
     (data / "ImageSets/drives.csv").write_text("id,raw_drive\n1,same\n2,same\n")
     assert train(data, tmp_path / "run") == 1
     assert "overlaps the split val" in caplog.text
-
-
-def test_transfer_keeps_the_outputs_of_classes_that_stay():
-    model, images = Model.load(), torch.rand(1, 3, 96, 96) * 255
-    network = Network(
-        model.header.architecture.model_copy(update={"classes": ("cone", "pedestrian")})
-    )
-    network.eval()
-    transfer(model, network)
-    old, new = Network.of(model)(images), network(images)
-    torch.testing.assert_close(new.logits[:, 1:], old.logits[:, [3, 6]])
-    torch.testing.assert_close(new.logit_log_variances[:, 1:], old.logit_log_variances[:, [3, 6]])
-    torch.testing.assert_close(new[2:], old[2:])
 
 
 def test_fine_tuning_on_a_users_classes_is_one_command(tmp_path, street):

@@ -1,4 +1,4 @@
-"""Starting a narrow network from a wider one, keeping as much of its function as a fit can."""
+"""A run's first weights: ImageNet's or a trained model's, pruned to the recipe's channels."""
 
 import torch
 from torch import Tensor, nn
@@ -6,10 +6,59 @@ from torch.nn import functional
 
 from udet_ros.models.ssd.architecture import Architecture
 from udet_ros.models.ssd.channels import Chain
-from udet_ros.models.ssd.network import Network
+from udet_ros.models.ssd.file import Model
+from udet_ros.models.ssd.network import Network, as_torch
+from udet_ros.training.mosaics import Mosaics, collate
+from udet_ros.training.recipe import Recipe
+from udet_ros.utils.errors import UdetError
 
+_PRUNING_MOSAICS = 24
+_FREE_TO_CHANGE = ("classes", "channels", "magnification")
+"""The fields of `Architecture` in which a fine-tuned model may differ from its start."""
 _RIDGE = 1e-4
 """Of the mean variance. It keeps dead and repeated channels from making the fit singular."""
+
+
+def first_network(recipe: Recipe, mosaics: Mosaics, start: Model | None) -> Network:
+    """Return the network of step 0."""
+    torch.manual_seed(recipe.seed)
+    architecture = recipe.architecture
+    network = Network(architecture)  # Refuses wrong `channels` before anything is downloaded.
+    if not (start or recipe.pretrained):
+        return network
+    channels = start.header.architecture.channels if start else {}
+    if wider := [n for n, count in channels.items() if architecture.channels.get(n, 1e9) > count]:
+        raise UdetError(f"fine-tuning cannot add channels to {', '.join(wider)}")
+    network = Network(architecture.model_copy(update={"channels": channels}), pretrained=not start)
+    if start:
+        transfer(start, network)
+    if channels != architecture.channels:
+        batch = collate([mosaics[index] for index in range(_PRUNING_MOSAICS)])
+        prune(network, architecture, batch.pixels())
+    return network
+
+
+def transfer(model: Model, network: Network) -> None:
+    """Copy a model's weights into a network. Classes of the same name keep their outputs."""
+    old, new = model.header.architecture, network.architecture
+    if changed := [
+        name for name, value in new if name not in _FREE_TO_CHANGE and value != getattr(old, name)
+    ]:
+        raise UdetError(f"fine-tuning cannot change the architecture's {', '.join(changed)}")
+    known = {name.lower(): number for number, name in enumerate(old.classes)}
+    logits = [known.get(name.lower(), -1) for name in new.classes] + [len(old.classes)]
+    # The outputs are logits, perhaps their variances, and then the box's; -1 marks a new class.
+    blocks, width = 1 + new.variances, len(old.classes) + 1
+    sources = [row + block * width if row >= 0 else -1 for block in range(blocks) for row in logits]
+    rows = torch.tensor(sources + [blocks * width + edge for edge in range(4 * blocks)])
+
+    weights, fresh = as_torch(model.weights), network.state_dict()
+    for name, tensor in weights.items():
+        if name.startswith("heads."):
+            head = fresh[name].clone().reshape(len(rows), -1)
+            head[rows >= 0] = tensor.reshape(-1, head.shape[1])[rows[rows >= 0]]
+            weights[name] = head.reshape(fresh[name].shape)
+    network.load_state_dict(weights)
 
 
 @torch.no_grad()
