@@ -8,8 +8,10 @@ from udet_ros import Detector
 from udet_ros.backends.devices import choose_device
 from udet_ros.calibration.detections import fit_method
 from udet_ros.datasets.splits import read_split
+from udet_ros.evaluation.inference import uncut_results
+from udet_ros.evaluation.matching import match_frames
 from udet_ros.evaluation.metrics import nll_gain
-from udet_ros.evaluation.result import Run
+from udet_ros.evaluation.result import ap_table
 from udet_ros.io.images import read_image
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
@@ -51,18 +53,22 @@ def run(options: Namespace) -> None:
         model = Model.load(path)
         raw = Detector.of(model, Settings())
         method = raw.methods[0]
-        seen = [raw.infer(read_image(frame.image)) for frame in held.frames]
-        fitted = {method: fit_method(method, held.frames, seen, model.classes)}
-        detector = Detector(
-            raw.model, Calibration(methods=fitted), Settings(method=method, min_score=0)
+        outputs = [raw.infer(read_image(frame.image)) for frame in held.frames]
+        fitted = {method: fit_method(method, held.frames, outputs, model.classes)}
+        detector = Detector(raw.model, Calibration(methods=fitted), Settings(method=method))
+        results = uncut_results(detector, outputs)
+        matched = match_frames(
+            [result.detections for result in results], held.frames, model.classes
         )
-        scored = Run(held.frames, [detector.postprocess(evidence) for evidence in seen])
-        aps = {key: levels["moderate"]["ap40"] for key, levels in scored.ap().items()}
+        aps = {
+            key: levels["moderate"]["ap40"]
+            for key, levels in ap_table(held.frames, results).items()
+        }
         rare = (aps["Van"] + aps["Truck"] + aps["Tram"]) / 3
         norms = model.header.provenance["late_gradient_norms"]
         print(
             f"| {name} | {aps['Car']:.1f} | {aps['Pedestrian']:.1f} | {aps['Cyclist']:.1f} "
-            f"| {rare:.1f} | {nll_gain(scored.samples.hits):.3f} "
+            f"| {rare:.1f} | {nll_gain(matched.confident_true_positives()):.3f} "
             f"| {norms['p99'] / norms['median']:.2f} |",
             flush=True,
         )

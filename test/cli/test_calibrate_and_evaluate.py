@@ -64,7 +64,7 @@ def test_calibration_refuses_too_little_and_what_was_trained_on(data, tmp_path, 
 
 
 def test_result_files_score_as_the_model_does(data, tmp_path):
-    root, pictures = subset(data, tmp_path / "few", val=12), tmp_path / "pictures"
+    root, pictures = subset(data, tmp_path / "few", val=24), tmp_path / "pictures"
     pictures.mkdir()
     for frame in read_split(root, "val").frames:
         (pictures / frame.image.name).symlink_to(frame.image)

@@ -1,16 +1,31 @@
-"""Fitting one method's scores and box covariances."""
+"""Fitting one method's score, default score cut and box covariance.
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+With the features f of `uncertainty.estimates`, and an offset for each class:
+
+    logit(score) = w . f + offset                  by logistic regression on being a true positive
+    log(variance / extent^2) = v . f + offset      by Gaussian likelihood of each edge's error
+
+An edge's extent is the box's width or height. The second model has an offset for each edge too,
+and its features are mostly logs, so it undoes any power law in the variances that it is given.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from udet_ros.calibration.fitting import drive_folds, regress
+from udet_ros.calibration.fitting import (
+    Grouping,
+    drive_folds,
+    regress,
+    sample_weights,
+    weighted_quantile,
+)
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import RawOutput
-from udet_ros.evaluation.matching import LOWEST_CUT, Samples, judge
-from udet_ros.evaluation.metrics import mahalanobis
+from udet_ros.evaluation.matching import LOWEST_CUT, MatchedDetections, match_frames
 from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.calibration import (
     UNCALIBRATED,
@@ -19,96 +34,25 @@ from udet_ros.structures.calibration import (
     MethodCalibration,
     ScoreFeature,
 )
+from udet_ros.structures.gaussians import squared_distances
 from udet_ros.uncertainty.estimates import edge_features, estimate, score_features
 from udet_ros.utils.arrays import Bools, Floats, Ints
 from udet_ros.utils.errors import UdetError
 
+MIN_TRUE_POSITIVES = 100
+HIGHEST_CUT = 0.3
+
 _KEPT_RECALL = 0.97
 """The promise is 95% on other drives, so some of the allowance is held back."""
-_HIGHEST_CUT = 0.5
-_MIN_CLASS_HITS = 20
-
-
-def fit_scores(
-    features: dict[ScoreFeature, Floats], correct: Bools, class_ids: Ints, classes: Sequence[str]
-) -> dict[str, Any]:
-    """Return the score fields of a `MethodCalibration`, by logistic regression on N detections."""
-
-    def loss(logits: Floats) -> tuple[Floats, Floats]:
-        return np.logaddexp(0, logits) - correct * logits, expit(logits) - correct
-
-    fit = regress(np.column_stack(list(features.values())), [class_ids], [len(classes)], loss)
-    scores = expit(fit.predictions)
-    biases = (fit.intercept + fit.offsets[0]).tolist()
-    return {
-        "score_weights": dict(zip(features, fit.weights.tolist(), strict=True)),
-        "class_score_biases": dict(zip(classes, biases, strict=True)),
-        "min_score": default_cut(scores[correct], class_ids[correct]),
-    }
-
-
-def default_cut(hit_scores: Floats, class_ids: Ints) -> float:
-    """Return the highest cut that keeps nearly all the recall of `LOWEST_CUT`, in every class."""
-    reached = hit_scores >= LOWEST_CUT
-    groups = [hit_scores[reached & (class_ids == number)] for number in np.unique(class_ids)]
-    cuts = [
-        np.quantile(group, 1 - _KEPT_RECALL, method="lower")
-        for group in [*groups, hit_scores[reached]]
-        if len(group) >= _MIN_CLASS_HITS
-    ]
-    return float(np.clip(np.floor(100 * min(cuts, default=0)) / 100, LOWEST_CUT, _HIGHEST_CUT))
-
-
+_MIN_CLASS_TRUE_POSITIVES = 20
 _CORRELATION_PRIOR = 20
 """Imagined detections with independent edges. They keep the matrix positive definite."""
 _CLIPPED_DEVIATIONS = 4.0
+_HELD_OUT_POWER = 0.5
+"""Errors on held-out drives exceed the fitted variances, which grow by this power of the excess.
+It lies mostly in the tails, so the whole of it would make 90% intervals over-cover."""
 
-
-def fit_edges(
-    features: dict[EdgeFeature, Floats], errors: Floats, class_ids: Ints, classes: Sequence[str]
-) -> dict[str, Any]:
-    """Return the edge fields of a `MethodCalibration`, by maximum Gaussian likelihood.
-
-    The log of a variance is linear in the features, so any power law of them is undone.
-
-    Args:
-        features: N x 4 values of each feature.
-        errors: N x 4 errors, as shares of the boxes' extents.
-        class_ids: N indices into `classes`.
-        classes: The class names.
-    """
-    squares = errors.ravel() ** 2
-
-    def loss(log_variances: Floats) -> tuple[Floats, Floats]:
-        ratios = squares * np.exp(-log_variances)
-        return (log_variances + ratios) / 2, (1 - ratios) / 2
-
-    fit = regress(
-        np.column_stack([values.ravel() for values in features.values()]),
-        [np.tile(np.arange(4), len(errors)), np.repeat(class_ids, 4)],
-        [4, len(classes)],
-        loss,
-        start=float(np.log(squares.mean())),
-    )
-    standard = errors * np.exp(-fit.predictions.reshape(-1, 4) / 2)
-    standard = standard.clip(-_CLIPPED_DEVIATIONS, _CLIPPED_DEVIATIONS)
-    moments = standard.T @ standard + _CORRELATION_PRIOR * np.eye(4)
-    correlations = moments / np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
-    return {
-        "edge_weights": dict(zip(features, fit.weights.tolist(), strict=True)),
-        "edge_biases": (fit.intercept + fit.offsets[0]).tolist(),
-        "class_edge_biases": dict(zip(classes, fit.offsets[1].tolist(), strict=True)),
-        "correlations": ((correlations + correlations.T) / 2).tolist(),
-    }
-
-
-MIN_HITS = 100
-_HELD_OUT_SHARE = 0.5
-"""A fit is too sure of itself on new drives. Variances grow by this power of the excess on drives
-left out. The excess is mostly in the tails, so all of it would make 90% intervals over-cover."""
-
-_Name = TypeVar("_Name", bound=str)
-_UNUSED: dict[Method, set[str]] = {
+_UNUSED_FEATURES: dict[Method, set[str]] = {
     "attenuation": {"redundancy", "support"},
     "redundancy": {"learned"},
     "fused": set(),
@@ -118,53 +62,166 @@ _UNUSED: dict[Method, set[str]] = {
 def fit_method(
     method: Method,
     frames: Sequence[LabelledFrame],
-    seen: Sequence[RawOutput],
+    outputs: Sequence[RawOutput],
     classes: Sequence[str],
 ) -> MethodCalibration:
-    """Fit the score, and then the covariance of the detections that score well."""
+    """Fit the score, and then the covariance of the true positives that it makes confident."""
 
-    def judged(calibration: MethodCalibration) -> Samples:
-        found = [estimate(e.clusters, method, calibration, classes, e.letterbox.zoom) for e in seen]
-        return judge(frames, found, classes)
+    def matched_under(calibration: MethodCalibration) -> MatchedDetections:
+        found = [
+            estimate(output.clusters, method, calibration, classes, output.letterbox.zoom)
+            for output in outputs
+        ]
+        return match_frames(found, frames, classes)
 
-    def pooled(parts: list[dict[_Name, Floats]], rows: Samples) -> dict[_Name, Floats]:
-        return {
-            name: np.concatenate([part[name] for part in parts])[rows.origins]
-            for name in parts[0]
-            if name not in _UNUSED[method]
-        }
+    edges = [edge_features(output.clusters) for output in outputs]
+    scores = [score_features(o.clusters, part) for o, part in zip(outputs, edges, strict=True)]
 
-    edges = [edge_features(evidence.clusters) for evidence in seen]
-    scores = [score_features(e.clusters, part) for e, part in zip(seen, edges, strict=True)]
-    rows = judged(UNCALIBRATED[method])
-    _require_hits(int(rows.correct.sum()), len(frames), classes)
-    fields = fit_scores(pooled(scores, rows), rows.correct, rows.class_ids, classes)
+    matched = matched_under(UNCALIBRATED[method])
+    _require_true_positives(int(matched.correct.sum()), len(frames), classes)
+    fields = fit_scores(
+        _gather(scores, method, matched.detection_ids),
+        matched.correct,
+        matched.class_ids,
+        classes,
+        sample_weights(frames, matched.frame_ids),
+    )
 
-    rows = judged(MethodCalibration.checked(dict(UNCALIBRATED[method]) | fields, method))
-    hits = rows.hits
-    _require_hits(len(hits), len(frames), classes)
+    # The new scores change which detection takes each label.
+    matched = matched_under(MethodCalibration.checked(dict(UNCALIBRATED[method]) | fields, method))
+    reached = matched[matched.correct & (matched.scores >= LOWEST_CUT)]
+    fields["min_score"] = default_cut(
+        reached.scores, reached.label_class_ids, sample_weights(frames, reached.frame_ids)
+    )
 
-    def fitted(part: Samples) -> MethodCalibration:
-        errors = part.errors / edge_scales(part.boxes)
-        return MethodCalibration.checked(
-            fields | fit_edges(pooled(edges, part), errors, part.class_ids, classes), method
+    true = matched.confident_true_positives()
+    _require_true_positives(len(true), len(frames), classes)
+    edge_fit = EdgeFit(
+        _gather(edges, method, true.detection_ids),
+        true.errors / edge_scales(true.boxes),
+        true.class_ids,
+        classes,
+        sample_weights(frames, true.frame_ids),
+    )
+    folds = drive_folds([frame.drive for frame in frames])[true.frame_ids]
+    return MethodCalibration.checked(fields | edge_fit.cross_validated(folds), method)
+
+
+def fit_scores(
+    features: Mapping[ScoreFeature, Floats],
+    correct: Bools,
+    class_ids: Ints,
+    classes: Sequence[str],
+    weights: Floats,
+) -> dict[str, Any]:
+    """Return the score fields of a `MethodCalibration`, fitted to N detections."""
+
+    def log_loss(logits: Floats) -> tuple[Floats, Floats, Floats]:
+        scores = expit(logits)
+        return np.logaddexp(0, logits) - correct * logits, scores - correct, scores * (1 - scores)
+
+    columns = np.column_stack(list(features.values()))
+    fit = regress(columns, [Grouping(class_ids, len(classes))], log_loss, weights)
+    biases = fit.intercept + fit.offsets[0]
+    return {
+        "score_weights": dict(zip(features, fit.coefficients.tolist(), strict=True)),
+        "class_score_biases": dict(zip(classes, biases.tolist(), strict=True)),
+    }
+
+
+def default_cut(scores: Floats, class_ids: Ints, weights: Floats) -> float:
+    """Return the highest cut that keeps 97% of these N true positives, in every class.
+
+    It is in whole hundredths, from `LOWEST_CUT` to `HIGHEST_CUT`.
+    """
+    groups = [class_ids == number for number in np.unique(class_ids)]
+    cuts = [
+        weighted_quantile(scores[rows], weights[rows], 1 - _KEPT_RECALL)
+        for rows in [*groups, np.ones(len(scores), bool)]
+        if rows.sum() >= _MIN_CLASS_TRUE_POSITIVES
+    ]
+    return float(np.clip(np.floor(100 * min(cuts, default=0)) / 100, LOWEST_CUT, HIGHEST_CUT))
+
+
+@dataclass(frozen=True)
+class EdgeFit:
+    """Fits the edge fields of a `MethodCalibration` to N true positives."""
+
+    features: Mapping[EdgeFeature, Floats]
+    """N x 4 values of each."""
+    errors: Floats
+    """N x 4, as shares of the boxes' extents."""
+    class_ids: Ints
+    classes: Sequence[str]
+    weights: Floats
+
+    def cross_validated(self, folds: Ints) -> dict[str, Any]:
+        """Fit to all, and widen the variances for what they fall short by on held-out folds."""
+        fields, distances = self._fit(np.ones(len(folds), bool))
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            if (~held_out).sum() >= MIN_TRUE_POSITIVES // 2:
+                distances[held_out] = self._fit(~held_out)[1][held_out]
+        excess = max(float(np.average(distances, weights=self.weights)) / 4, 1)
+        biases = np.add(fields["edge_biases"], _HELD_OUT_POWER * np.log(excess))
+        return fields | {"edge_biases": biases.tolist()}
+
+    def _fit(self, rows: Bools) -> tuple[dict[str, Any], Floats]:
+        """Fit to some rows. Return the fields, and all N squared Mahalanobis distances."""
+        features = np.stack(list(self.features.values()), axis=-1)
+        squares, weights = self.errors[rows].ravel() ** 2, self.weights[rows]
+
+        def gaussian_nll(log_variances: Floats) -> tuple[Floats, Floats, Floats]:
+            ratios = squares * np.exp(-log_variances)
+            return (log_variances + ratios) / 2, (1 - ratios) / 2, ratios / 2
+
+        by_edge = Grouping(np.tile(np.arange(4), len(weights)), 4)
+        by_class = Grouping(self.class_ids[rows].repeat(4), len(self.classes))
+        fit = regress(
+            features[rows].reshape(len(squares), -1),
+            [by_edge, by_class],
+            gaussian_nll,
+            weights.repeat(4),
+            start=float(np.log(squares.mean())),
         )
+        edge_biases, class_biases = fit.intercept + fit.offsets[0], fit.offsets[1]
+        log_variances = (
+            features @ fit.coefficients + edge_biases + class_biases[self.class_ids, None]
+        )
+        standard = self.errors * np.exp(-log_variances / 2)
+        correlations = _correlations(standard[rows], weights)
+        fields = {
+            "edge_weights": dict(zip(self.features, fit.coefficients.tolist(), strict=True)),
+            "edge_biases": edge_biases.tolist(),
+            "class_edge_biases": dict(zip(self.classes, class_biases.tolist(), strict=True)),
+            "correlations": correlations.tolist(),
+        }
+        return fields, squared_distances(standard, correlations[None])
 
-    calibration, folds = fitted(hits), drive_folds([frame.drive for frame in frames])
-    distances = 0.0
-    for fold in np.unique(folds[hits.frames]):
-        others = hits[folds[hits.frames] != fold]
-        held = judged(fitted(others) if len(others) >= MIN_HITS // 2 else calibration).hits
-        held = held[folds[held.frames] == fold]
-        distances += mahalanobis(held) * len(held)
-    widening = _HELD_OUT_SHARE * np.log(max(distances / (4 * len(hits)), 1))
-    biases = np.add(calibration.edge_biases, widening).tolist()
-    return MethodCalibration.checked(dict(calibration) | {"edge_biases": biases}, method)
+
+def _correlations(standard_errors: Floats, weights: Floats) -> Floats:
+    """Return the 4 x 4 correlations of N x 4 errors, each in deviations of its own edge."""
+    clipped = standard_errors.clip(-_CLIPPED_DEVIATIONS, _CLIPPED_DEVIATIONS)
+    moments = (clipped.T * weights) @ clipped + _CORRELATION_PRIOR * np.eye(4)
+    correlations = moments / np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
+    return np.asarray((correlations + correlations.T) / 2)
 
 
-def _require_hits(hits: int, frames: int, classes: Sequence[str]) -> None:
-    if hits < MIN_HITS:
+def _gather[Name: str](
+    by_frame: Sequence[Mapping[Name, Floats]], method: Method, detection_ids: Ints
+) -> dict[Name, Floats]:
+    """Return the features that the method uses, for some of all the frames' detections."""
+    return {
+        name: np.concatenate([features[name] for features in by_frame])[detection_ids]
+        for name in by_frame[0]
+        if name not in _UNUSED_FEATURES[method]
+    }
+
+
+def _require_true_positives(count: int, frames: int, classes: Sequence[str]) -> None:
+    if count < MIN_TRUE_POSITIVES:
         raise UdetError(
-            f"too few true detections to calibrate: {hits} in {frames} frames, and {MIN_HITS} are "
-            f"needed. Label more frames, and check that labels use the names {', '.join(classes)}"
+            f"too few true detections to calibrate: {count} in {frames} frames, and "
+            f"{MIN_TRUE_POSITIVES} are needed. Label more frames, and check that labels use the "
+            f"names {', '.join(classes)}"
         )

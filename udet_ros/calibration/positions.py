@@ -1,22 +1,36 @@
-"""Fitting size priors and corrections to positions."""
+"""Fitting what turns boxes into positions: size priors, and corrections to the covariance."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.evaluation.positions import Ranged
+from udet_ros.calibration.fitting import weighted_quantile
+from udet_ros.evaluation.positions import MatchedPositions
 from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
 from udet_ros.structures.gaussians import ELLIPSE_90, INTERVAL_90, deviations, squared_distances
+from udet_ros.utils.arrays import Floats
 
 _MIN_LABELS = 10
 _MIN_POSITIONS = 50
 _LEAST_SPREAD = 0.04
 """Of an extent, as a share of it: a few labels of one object would otherwise claim none."""
 
+_PUBLISHED_SIZES_M = {"bus": (2.94, 3.47, 10.5), "motorcycle": (0.77, 1.47, 2.11)}
+"""Width, height and length: the anchor sizes for nuScenes in OpenPCDet's
+`tools/cfgs/nuscenes_models/cbgs_second_multihead.yaml`."""
+_PUBLISHED_SPREAD = 0.15
+"""Assumed, since that file gives none: the deviation of each side, as a share of it."""
+_CROSSING_SHARE = 0.15
+"""Assumed: the share of such objects that stand across the road, not along it."""
+
 
 def fit_size_priors(labels: Sequence[Annotations], classes: Sequence[str]) -> dict[str, SizePrior]:
-    """Return the prior of each class that has enough labelled cuboids."""
+    """Return the prior of each class that has enough labelled cuboids.
+
+    A cuboid of length l and width w at the yaw a spans l |cos a| + w |sin a| along x of the
+    optical frame, and l |sin a| + w |cos a| along z.
+    """
     priors = {}
     for name in classes:
         cuboids = np.concatenate(
@@ -26,24 +40,44 @@ def fit_size_priors(labels: Sequence[Annotations], classes: Sequence[str]) -> di
             height, width, length = cuboids[:, :3].T
             cos, sin = np.abs(np.cos(cuboids[:, 6])), np.abs(np.sin(cuboids[:, 6]))
             extents = np.array([length * cos + width * sin, height, length * sin + width * cos])
-            mean = extents.mean(axis=1)
-            covariance = np.cov(extents) + np.diag((_LEAST_SPREAD * mean) ** 2)
-            fields = {"mean": mean.tolist(), "covariance": covariance.tolist()}
-            priors[name] = SizePrior.checked(fields, name)
+            priors[name] = _prior(name, extents.mean(axis=1), np.cov(extents), _LEAST_SPREAD)
     return priors
 
 
-def fit_ranges(ranged: Ranged) -> RangeCalibration | None:
-    """Fit to positions found with no correction, so that 90% ellipses hold 90%. None if too few."""
-    if len(ranged.truths) < _MIN_POSITIONS:
+def published_size_priors(classes: Sequence[str]) -> dict[str, SizePrior]:
+    """Return priors for those of the classes whose usual size is known without any labels."""
+    priors, shares = {}, [1 - _CROSSING_SHARE, _CROSSING_SHARE]
+    for name in classes:
+        if along_road := _PUBLISHED_SIZES_M.get(name.lower()):
+            extents = np.column_stack([along_road, along_road[::-1]])
+            covariance = np.cov(extents, aweights=shares, bias=True)
+            priors[name] = _prior(name, extents @ shares, covariance, _PUBLISHED_SPREAD)
+    return priors
+
+
+def fit_ranges(positions: MatchedPositions, weights: Floats) -> RangeCalibration | None:
+    """Fit to N uncorrected positions, so that 90% ellipses hold 90%. None if they are too few.
+
+    The scale is the median of true over estimated range. The deviations along and across the line
+    of sight are each scaled to cover 90%, and then both together so that the ellipse does.
+    """
+    if len(positions.truths) < _MIN_POSITIONS:
         return None
-    ranges = np.linalg.norm(ranged.centres, axis=1)
-    scale = np.median(np.linalg.norm(ranged.truths, axis=1) / ranges)
-    along = ranged.centres / ranges[:, None]
-    axes = np.stack([along, along[:, ::-1] * [1, -1]], axis=1)
-    errors = np.einsum("nij,nj->ni", axes, ranged.centres * scale - ranged.truths)
-    covariances = axes @ ranged.covariances @ axes.swapaxes(1, 2)
-    factors = np.quantile(np.abs(errors) / deviations(covariances), 0.9, axis=0) / INTERVAL_90
-    distances = squared_distances(errors / factors, covariances)
-    factors *= np.sqrt(np.quantile(distances, 0.9)) / ELLIPSE_90
-    return RangeCalibration(scale=float(scale), along=float(factors[0]), across=float(factors[1]))
+    ranges = np.linalg.norm(positions.centres, axis=1)
+    scale = weighted_quantile(np.linalg.norm(positions.truths, axis=1) / ranges, weights, 0.5)
+    along = positions.centres / ranges[:, None]
+    across = np.column_stack([along[:, 1], -along[:, 0]])
+    axes = np.stack([along, across], axis=1)
+    errors = np.einsum("nij,nj->ni", axes, positions.centres * scale - positions.truths)
+    covariances = axes @ positions.covariances @ axes.swapaxes(1, 2)
+    standard = np.abs(errors) / deviations(covariances)
+    factors = np.array([weighted_quantile(axis, weights, 0.9) for axis in standard.T]) / INTERVAL_90
+    distances = np.sqrt(squared_distances(errors / factors, covariances))
+    factors *= weighted_quantile(distances, weights, 0.9) / ELLIPSE_90
+    return RangeCalibration(scale=scale, along=float(factors[0]), across=float(factors[1]))
+
+
+def _prior(name: str, mean: Floats, covariance: Floats, spread: float) -> SizePrior:
+    """Make a prior whose every extent also deviates independently by this share of its mean."""
+    widened = covariance + np.diag((spread * mean) ** 2)
+    return SizePrior.checked({"mean": mean.tolist(), "covariance": widened.tolist()}, name)

@@ -24,6 +24,7 @@ def register(commands: shared.Commands) -> None:
         "calibrate",
         run,
         "--data my_camera/data.yaml --split val --out my_camera.safetensors",
+        "--model mine.safetensors --data road.yaml --out mine_calibrated.safetensors",
         "--model raw.safetensors --data kitti --sizes kitti/training/label_2 --out new.safetensors",
     )
     shared.add_data(parser, "calib")
@@ -53,10 +54,10 @@ def calibrated(
     model: "Model", data: Path, name: str, settings: Settings, sizes: "Sequence[Annotations]"
 ) -> "Model":
     """Calibrate on the named split, which the model must not have been trained on."""
-    from udet_ros.calibration.calibrate import calibrate
+    from udet_ros.calibration.ssd import calibrate_model
     from udet_ros.datasets.splits import read_split, refuse_overlap
 
     split = read_split(data, name)
     trained_on = model.header.provenance.get("training_drives", ())
     refuse_overlap(split, name, trained_on, "the model's training frames")
-    return calibrate(model, split, settings, shared.progress, sizes)
+    return calibrate_model(model, split.frames, settings, shared.progress, sizes)

@@ -20,6 +20,7 @@ def register(commands: shared.Commands) -> None:
         run,
         "--data kitti --out report",
         "--model mine.safetensors --data my_camera/data.yaml --quick",
+        "--model mine.safetensors --data road.yaml --out report",
         "--labels kitti/training/label_2 --results results/kitti",
     )
     shared.add_data(parser, "val", required=False)
@@ -47,14 +48,8 @@ def run(options: shared.Options) -> None:
         report, page = _score_model(options)
     else:
         raise UdetError("give either --data, or both --labels and --results")
-    print("2D AP, easy / moderate / hard    40 points                11 points           labels")
-    for name, levels in report["ap"].items():
-        new, old = (
-            " / ".join(f"{c[key]:5.2f}" for c in levels.values()) for key in ("ap40", "ap11")
-        )
-        print(f"{name:<25}{new:>24}{old:>25}{levels['moderate']['labels']:>10}")
-    for name, figure in report.get("headline", {}).items():
-        print("{:<25}{value:8.3f}   90% interval {low:.3f} to {high:.3f}".format(name, **figure))
+    for name, metrics in report.get("sets", {"": report}).items():
+        _print_set(name, metrics)
     if options.out:
         with atomic_write(options.out, folder=True) as folder:
             plain = json.loads(json.dumps(report), parse_constant=lambda _: None)  # NaN to null.
@@ -64,9 +59,38 @@ def run(options: shared.Options) -> None:
         _log.info("wrote %s", options.out)
 
 
+def _print_set(name: str, metrics: dict[str, Any]) -> None:
+    if name:
+        print(f"\n{name}: {metrics['frames']} frames")
+    print("2D AP, easy / moderate / hard    40 points                11 points           labels")
+    for label, levels in metrics["ap"].items():
+        new, old = (
+            " / ".join(f"{c[key]:5.2f}" for c in levels.values()) for key in ("ap40", "ap11")
+        )
+        print(f"{label:<25}{new:>24}{old:>25}{levels['moderate']['labels']:>10}")
+    if "headline" not in metrics:
+        return
+    _print_summary(metrics)
+    for group, row in metrics["close_ups"].items():
+        print(f"{'close-up recall, ' + group:<25}{row['recall']:8.3f}   of {row['count']}")
+    for condition, row in metrics["conditions"].items():
+        print(f"{'ok, ' + condition:<25}{row['ok']:8.3f}   of {row['frames']} frames")
+    if dark := metrics["dark"]:
+        print(f"\n{name or 'This set'}: its {dark['frames']} dark frames alone")
+        _print_summary(dark)
+
+
+def _print_summary(metrics: dict[str, Any]) -> None:
+    for name, figure in metrics["headline"].items():
+        print("{:<25}{value:8.3f}   90% interval {low:.3f} to {high:.3f}".format(name, **figure))
+    total = metrics["at_min_score"]["all"]["false_per_frame"]
+    kinds = (f"{kind} {row['per_frame']:.2f}" for kind, row in metrics["false_positives"].items())
+    print(f"{'false positives a frame':<25}{total:8.3f}   {', '.join(kinds)}")
+
+
 def _score_files(labels: Path, results: Path) -> dict[str, Any]:
     """Score the frames that have a result file, as the official evaluator does."""
-    from udet_ros.evaluation.average_precision import ap_table
+    from udet_ros.evaluation.average_precision import official_ap
     from udet_ros.io.kitti import label_files, read_annotations
 
     files, known = label_files(results), {path.name for path in label_files(labels)}
@@ -76,14 +100,14 @@ def _score_files(labels: Path, results: Path) -> dict[str, Any]:
         _log.warning(
             "scoring only the %d of %d frames that have a result file", len(files), len(known)
         )
-    return ap_table(
+    return official_ap(
         [(read_annotations(labels / p.name), read_annotations(p, scored=True)) for p in files]
     )
 
 
 def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
     from udet_ros.datasets.splits import read_split, refuse_overlap
-    from udet_ros.evaluation.report import Evaluation
+    from udet_ros.evaluation.report import build_report, evaluate
 
     if options.out:
         from udet_ros.evaluation.page import render
@@ -91,7 +115,7 @@ def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
     for use in () if options.allow_seen else ("training", "calibration"):
         seen = detector.provenance.get(f"{use}_drives", ())
         refuse_overlap(split, options.split, seen, f"the model's {use} frames (see --allow-seen)")
-    evaluation = Evaluation(detector, split.frames, shared.progress)
+    evaluations = evaluate(detector, split.frames, shared.progress, corrupted=not options.quick)
     report = {"data": options.data.resolve().name, "split": options.split}
-    report |= evaluation.report(corrupted=not options.quick)
-    return report, render(report, evaluation) if options.out else ""
+    report |= build_report(evaluations)
+    return report, render(report, evaluations) if options.out else ""

@@ -1,22 +1,43 @@
-"""Running a detector once over labelled frames."""
+"""Running a detector over labelled frames. Each frame is inferred once, for every method."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector, RawOutput
 from udet_ros.io.images import read_image
+from udet_ros.structures.detections import Result
 from udet_ros.utils.arrays import Image
 
-Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
+type Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
 """Passes frames through, and may show how many have gone, under a title."""
 
+_NO_HEATMAP = np.zeros((0, 0), np.float32)
 
-def observe_all(
-    detector: Detector,
-    frames: Sequence[LabelledFrame],
-    progress: Progress,
-    title: str,
-    change: Callable[[Image], Image] = lambda image: image,
-) -> list[RawOutput]:
-    """Return what the network sees in each frame, after `change` has been applied to it."""
-    return [detector.infer(change(read_image(frame.image))) for frame in progress(frames, title)]
+
+def by_dataset(frames: Sequence[LabelledFrame]) -> dict[str, list[int]]:
+    """Return the indices of each data set's frames, by the set's name."""
+    indices: dict[str, list[int]] = {}
+    for index, frame in enumerate(frames):
+        indices.setdefault(frame.dataset.name, []).append(index)
+    return indices
+
+
+def spread[Item](items: Sequence[Item], limit: int) -> list[Item]:
+    """Return at most `limit` of the items, evenly spaced."""
+    count = min(len(items), limit)
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def read_images(frames: Sequence[LabelledFrame], progress: Progress, title: str) -> Iterator[Image]:
+    """Yield each frame's image."""
+    for frame in progress(frames, title):
+        yield read_image(frame.image)
+
+
+def uncut_results(detector: Detector, outputs: Iterable[RawOutput]) -> list[Result]:
+    """Postprocess with no score cut. The heatmaps, which no metric reads, are left empty."""
+    uncut = detector.tuned(min_score=0)
+    return [replace(uncut.postprocess(output), heatmap=_NO_HEATMAP) for output in outputs]

@@ -1,130 +1,145 @@
-"""Metrics of box covariances and of scores."""
+"""Metrics of box covariances and of scores. A metric of no detections is NaN.
+
+For an edge with the error e and the predicted deviation s, both in pixels:
+
+    coverage at p   the share of edges with |e| / s <= Phi^-1((1 + p) / 2)
+    NLL             the mean of (e^2 / s^2 + log(2 pi s^2)) / 2, in nats
+
+For a box with the 4 errors e and the covariance S, and X and X' drawn from N(0, S):
+
+    Mahalanobis     the mean of e^T S^-1 e, which is 4 if S is right
+    energy score    the mean of E|X + e| - E|X - X'| / 2, in pixels
+"""
 
 import math
 
 import numpy as np
 from scipy.special import ndtri
 
-from udet_ros.evaluation.matching import Samples
+from udet_ros.evaluation.matching import MatchedDetections
 from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.gaussians import deviations, squared_distances
 from udet_ros.utils.arrays import Bools, Floats
 
+PAPER_LOSS = 0.015
+"""The share of true positives that the paper's cut on class variance loses."""
+MIN_PROBABILITY = 0.3
+"""Rejection is measured on detections whose raw class probability is at least this."""
+MIN_RELIABILITY_SCORE = 0.1
+"""Reliability is measured on detections that score at least this."""
+
+_RELIABILITY_BINS = 10
 _ENERGY_DRAWS = 256
+_ENERGY_BATCH = 512
 
 
-def mean(values: Floats) -> float:
+def mean(values: Floats | Bools) -> float:
     """Return the mean, or NaN for no values."""
     return float(values.mean()) if values.size else math.nan
 
 
-def standard_errors(errors: Floats, covariances: Floats) -> Floats:
-    """Return N x 4 errors in deviations of their own edge."""
-    return errors / deviations(covariances)
+def coverage(errors: Floats, covariances: Floats, level: float = 0.9) -> float:
+    """Return the share of N x 4 errors inside the central interval of this probability."""
+    return mean(np.abs(errors) <= ndtri((1 + level) / 2) * deviations(covariances))
 
 
-def coverage(hits: Samples, level: float = 0.9) -> float:
-    """Return the share of edges inside the central interval of this probability."""
-    inside = np.abs(standard_errors(hits.errors, hits.covariances)) <= ndtri((1 + level) / 2)
-    return mean(inside.astype(float))
-
-
-def mahalanobis(hits: Samples) -> float:
-    """Return the mean squared Mahalanobis distance of the four edges. A true Gaussian gives 4."""
-    return mean(squared_distances(hits.errors, hits.covariances))
+def mahalanobis(errors: Floats, covariances: Floats) -> float:
+    """Return the mean squared Mahalanobis distance of N x 4 errors."""
+    return mean(squared_distances(errors, covariances))
 
 
 def nll(errors: Floats, covariances: Floats) -> float:
-    """Return minus the log density of each edge's own Gaussian, in nats, for pixels."""
-    log_variances = np.log(2 * math.pi * deviations(covariances) ** 2)
-    return mean((standard_errors(errors, covariances) ** 2 + log_variances) / 2)
+    """Return the negative log-likelihood of an edge under its own Gaussian."""
+    variances = deviations(covariances) ** 2
+    return mean((errors**2 / variances + np.log(2 * math.pi * variances)) / 2)
 
 
 def energy_score(errors: Floats, covariances: Floats) -> float:
-    """Return the energy score of the 4-D Gaussians, in pixels, from fixed draws. Less is better."""
-    draws = np.random.default_rng(0).standard_normal((4, _ENERGY_DRAWS))
-    spread = np.linalg.cholesky(covariances) @ np.hstack([draws, -draws])
-    # Two draws differ as one draw times the root of 2 does.
-    own = np.linalg.norm(spread, axis=1) / math.sqrt(2)
-    return mean(np.linalg.norm(spread + errors[..., None], axis=1) - own)
+    """Return the energy score, from fixed antithetic draws. Lower is better."""
+    half = np.random.default_rng(0).standard_normal((4, _ENERGY_DRAWS))
+    draws, scores = np.hstack([half, -half]), np.empty(len(errors))
+    for start in range(0, len(errors), _ENERGY_BATCH):
+        rows = slice(start, start + _ENERGY_BATCH)
+        samples = np.linalg.cholesky(covariances[rows]) @ draws
+        to_label = np.linalg.norm(samples + errors[rows, :, None], axis=1)
+        # X - X' has the distribution of sqrt(2) X.
+        between = math.sqrt(2) * np.linalg.norm(samples, axis=1)
+        scores[rows] = (to_label - between / 2).mean(axis=1)
+    return mean(scores)
 
 
-def size_only(hits: Samples) -> Floats:
-    """Return the baseline's covariances: a constant share of the box for each edge.
+def size_only_covariances(true_positives: MatchedDetections) -> Floats:
+    """Return the baseline's N x 4 x 4: each edge's deviation is a constant share of the box.
 
     The constants are fitted to these very detections, which favours the baseline.
     """
-    extents = edge_scales(hits.boxes)
-    shares = ((hits.errors / extents) ** 2).sum(axis=0) / max(len(hits), 1) + 1e-12
+    extents = edge_scales(true_positives.boxes)
+    shares = ((true_positives.errors / extents) ** 2).sum(axis=0) / max(len(extents), 1) + 1e-12
     covariances: Floats = np.eye(4) * (shares * extents**2)[:, None]
     return covariances
 
 
-def nll_gain(hits: Samples) -> float:
-    """Return how many nats an edge the published variances beat the size-only baseline by."""
-    return nll(hits.errors, size_only(hits)) - nll(hits.errors, hits.covariances)
+def nll_gain(true_positives: MatchedDetections) -> float:
+    """Return by how many nats an edge the published variances beat the size-only baseline."""
+    baseline = nll(true_positives.errors, size_only_covariances(true_positives))
+    return baseline - nll(true_positives.errors, true_positives.covariances)
 
 
-def box_figures(hits: Samples) -> dict[str, float]:
-    """Return all of the above."""
-    baseline = size_only(hits)
+def box_metrics(true_positives: MatchedDetections) -> dict[str, float]:
+    """Return every metric of box covariances, beside the size-only baseline's."""
+    errors, covariances = true_positives.errors, true_positives.covariances
+    baseline = size_only_covariances(true_positives)
     return {
-        "count": len(hits),
-        "coverage_90": coverage(hits),
-        "mahalanobis": mahalanobis(hits),
-        "nll": nll(hits.errors, hits.covariances),
-        "size_only_nll": nll(hits.errors, baseline),
-        "energy": energy_score(hits.errors, hits.covariances),
-        "size_only_energy": energy_score(hits.errors, baseline),
+        "count": len(errors),
+        "coverage_90": coverage(errors, covariances),
+        "mahalanobis": mahalanobis(errors, covariances),
+        "nll": nll(errors, covariances),
+        "size_only_nll": nll(errors, baseline),
+        "energy": energy_score(errors, covariances),
+        "size_only_energy": energy_score(errors, baseline),
     }
 
 
-PAPER_LOSS = 0.015
-"""The share of true positives that the paper's cut-off loses."""
-_MIN_PROBABILITY = 0.3
-_MIN_RELIABILITY_SCORE = 0.1
-_BINS = 10
+def probable(matched: MatchedDetections) -> MatchedDetections:
+    """Return the detections on which rejection is measured."""
+    return matched[matched.probabilities >= MIN_PROBABILITY]
 
 
-def confident(samples: Samples) -> Samples:
-    """Return the detections that figures about rejection take."""
-    return samples[samples.probabilities >= _MIN_PROBABILITY]
-
-
-def cut_losing(confidences: Floats, correct: Bools, loss: float) -> float:
-    """Return the highest cut below which at most this share of true positives lies."""
+def rejection_threshold(confidences: Floats, correct: Bools, loss: float = PAPER_LOSS) -> float:
+    """Return the highest threshold below which lies at most the share `loss` of true positives."""
     true = np.sort(confidences[correct])
     return float(true[int(loss * len(true))]) if len(true) else math.nan
 
 
 def rejection(confidences: Floats, correct: Bools, loss: float = PAPER_LOSS) -> float:
-    """Return the share of false positives that such a cut removes."""
-    return mean((confidences[~correct] < cut_losing(confidences, correct, loss)).astype(float))
+    """Return the share of false positives below the `rejection_threshold`."""
+    if not correct.any():
+        return math.nan
+    return mean(confidences[~correct] < rejection_threshold(confidences, correct, loss))
 
 
-def reliability(samples: Samples) -> Floats:
-    """Return, for ten bins of equal count, the mean score and the share that is right."""
-    kept = samples[samples.scores >= _MIN_RELIABILITY_SCORE]
-    bins = np.array_split(np.argsort(kept.scores, kind="stable"), _BINS)
-    return np.array([[mean(kept.scores[at]), mean(kept.correct[at].astype(float))] for at in bins])
-
-
-def calibration_error(samples: Samples) -> float:
-    """Return the mean gap between those two."""
-    return mean(np.abs(np.diff(reliability(samples))))
-
-
-def paper_row(samples: Samples, cut: float) -> dict[str, float]:
-    """Return a class's entries of the paper's Tables I and II, for a cut on class variance."""
-    true, false = (
-        samples.class_variances[samples.correct],
-        samples.class_variances[~samples.correct],
-    )
+def variance_cut_metrics(matched: MatchedDetections, max_variance: float) -> dict[str, float]:
+    """Return a row of the paper's Tables I and II: detections before and after this cut."""
+    true = matched.class_variances[matched.correct]
+    false = matched.class_variances[~matched.correct]
     return {
         "false_before": len(false),
-        "false_after": int((false <= cut).sum()),
+        "false_after": int((false <= max_variance).sum()),
         "true_before": len(true),
-        "true_after": int((true <= cut).sum()),
+        "true_after": int((true <= max_variance).sum()),
         "false_mean_variance": mean(false),
         "true_mean_variance": mean(true),
     }
+
+
+def reliability(scores: Floats, correct: Bools) -> Floats:
+    """Return 10 x 2: for bins of equal count, the mean score and the share that is correct."""
+    order = np.argsort(scores, kind="stable")
+    bins = np.array_split(order[scores[order] >= MIN_RELIABILITY_SCORE], _RELIABILITY_BINS)
+    return np.array([[mean(scores[rows]), mean(correct[rows])] for rows in bins])
+
+
+def calibration_error(scores: Floats, correct: Bools) -> float:
+    """Return the mean gap between score and accuracy over the bins of `reliability`."""
+    claimed, achieved = reliability(scores, correct).T
+    return mean(np.abs(claimed - achieved))

@@ -1,172 +1,218 @@
-"""The metrics of one method on some frames."""
+"""The metrics of one detector, with one method and no score cut, on some labelled frames."""
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.evaluation import metrics
 from udet_ros.evaluation.average_precision import (
     BENCHMARK_CLASSES,
     DIFFICULTIES,
-    MatchStatistics,
-    ap_table,
-    average_precision,
-    tally,
+    GROUPS,
+    PrecisionRecall,
+    ap_entry,
+    class_statistics,
+    group_statistics,
 )
-from udet_ros.evaluation.matching import BOX_SCORE, LOWEST_CUT, Samples, as_objects, judge
-from udet_ros.evaluation.metrics import (
-    PAPER_LOSS,
-    box_figures,
-    calibration_error,
-    confident,
-    coverage,
-    cut_losing,
-    mahalanobis,
-    mean,
-    nll_gain,
-    paper_row,
-    rejection,
+from udet_ros.evaluation.matching import (
+    CONFIDENT_SCORE,
+    LOWEST_CUT,
+    MatchedDetections,
+    Outcome,
+    label_class_ids,
+    match_frames,
 )
 from udet_ros.structures.boxes import areas
 from udet_ros.structures.detections import Result
 from udet_ros.utils.arrays import Ints
 
+type Table = dict[str, dict[str, float]]
+"""Values by row and column."""
+
+_RESAMPLES = 200
 _OCCLUSIONS = ("visible", "partly hidden", "largely hidden")
+_FALSE_POSITIVE_KINDS = {
+    "duplicate": Outcome.DUPLICATE,
+    "wrong class": Outcome.WRONG_CLASS,
+    "poor box": Outcome.POOR_BOX,
+    "unlabelled object": Outcome.UNLABELLED_OBJECT,
+    "background": Outcome.BACKGROUND,
+}
 
-Table = dict[str, dict[str, float]]
 
-
-class Run:
-    """The results, with no score cut, of one method on some frames."""
+class EvaluationResult:
+    """Matches each frame's result to its labels, and keeps only what the metrics need."""
 
     def __init__(self, frames: Sequence[LabelledFrame], results: Sequence[Result]) -> None:
-        self.frames, self.results, self.classes = frames, results, results[0].classes
-        self.samples = judge(frames, [result.detections for result in results], self.classes)
-        self._pairs = [
-            (frame.objects, as_objects(result.detections, self.classes))
-            for frame, result in zip(frames, results, strict=True)
+        self.frames, self.classes = frames, results[0].classes
+        self.matched = match_frames([result.detections for result in results], frames, self.classes)
+        benchmarked = set(BENCHMARK_CLASSES) <= set(self.classes)
+        self.curves = {
+            name: _class_curve(frames, results, name, "moderate")
+            for name in (BENCHMARK_CLASSES if benchmarked else self.classes)
+        }
+        """At moderate difficulty: for KITTI's three classes, or else for all of the model's."""
+        self._group_curves = {group: _group_curve(frames, results, group) for group in GROUPS}
+        self._states = np.array([result.state for result in results])
+        self._label_class_ids = np.concatenate(
+            [label_class_ids(frame, self.classes) for frame in frames]
+        )
+
+    def headline(self, repeats: Ints | None = None) -> dict[str, float]:
+        """Return the headline metrics. AP is in percent, and other shares are of 1.
+
+        `repeats` says how many times each frame counts: by default once.
+        """
+        matched = self.matched
+        rows = np.flatnonzero(
+            (matched.probabilities >= metrics.MIN_PROBABILITY)
+            | (matched.scores >= metrics.MIN_RELIABILITY_SCORE)
+        )
+        matched = matched[
+            rows if repeats is None else rows.repeat(repeats[matched.frame_ids[rows]])
         ]
-        self._labels = {
-            name: sum(int(frame.objects.named([name]).sum()) for frame in frames)
-            for name in self.classes
+        true, probable = matched.confident_true_positives(), metrics.probable(matched)
+        by_score = metrics.rejection(probable.scores, probable.correct)
+        by_probability = metrics.rejection(probable.probabilities, probable.correct)
+        return {
+            **{f"ap_{name}": curve.kitti_ap(repeats) for name, curve in self.curves.items()},
+            **{f"ap50_{name}": curve.area(repeats) for name, curve in self._group_curves.items()},
+            "rejection": by_score,
+            "raw_rejection": by_probability,
+            "rejection_gain": by_score - by_probability,
+            "variance_rejection": metrics.rejection(-probable.class_variances, probable.correct),
+            "coverage_90": metrics.coverage(true.errors, true.covariances),
+            "mahalanobis": metrics.mahalanobis(true.errors, true.covariances),
+            "nll_gain": metrics.nll_gain(true),
+            "calibration_error": metrics.calibration_error(matched.scores, matched.correct),
         }
 
-    @cached_property
-    def tallies(self) -> dict[str, list[MatchStatistics]]:
-        """By frame, at moderate difficulty: for KITTI's three classes, or for a user's own."""
-        names = BENCHMARK_CLASSES if set(BENCHMARK_CLASSES) <= set(self.classes) else self.classes
-        return {
-            name: [tally(*pair, name, DIFFICULTIES["moderate"]) for pair in self._pairs]
-            for name in names
-        }
+    def headline_with_intervals(self) -> Table:
+        """Return each headline metric with its 90% interval, from resampling whole drives."""
+        drives, drive_ids = np.unique([frame.drive for frame in self.frames], return_inverse=True)
+        count, draws = len(drives), []
+        if count > 1:
+            resamples = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+            draws = [self.headline(np.bincount(r, minlength=count)[drive_ids]) for r in resamples]
+        table = {}
+        for name, value in self.headline().items():
+            known = [draw[name] for draw in draws if math.isfinite(draw[name])]
+            low, high = np.quantile(known, [0.05, 0.95]) if known else (math.nan, math.nan)
+            table[name] = {"value": value, "low": float(low), "high": float(high)}
+        return table
 
     def mean_ap(self) -> float:
-        """Return the mean over those of the classes that have labels."""
-        values = np.array([average_precision(parts) for parts in self.tallies.values()])
-        return mean(values[np.isfinite(values)])
+        """Return the mean AP of the `curves` that have labels."""
+        values = [curve.kitti_ap() for curve in self.curves.values() if curve.labels]
+        return metrics.mean(np.array(values))
 
     def pooled_ap(self) -> float:
-        """Return the mean weighted by labels, which a class with few of them cannot sway."""
-        counts = [sum(part.labels for part in parts) for parts in self.tallies.values()]
-        values = np.nan_to_num([average_precision(parts) for parts in self.tallies.values()])
-        return float(values @ counts / max(sum(counts), 1))
-
-    def ap(self) -> dict[str, Table]:
-        """Return AP by class and difficulty."""
-        return ap_table(self._pairs, self.classes)
+        """Return that mean weighted by labels, which a rare class cannot sway. 0 without labels."""
+        curves = [curve for curve in self.curves.values() if curve.labels]
+        labels = sum(curve.labels for curve in curves)
+        return sum(curve.kitti_ap() * curve.labels / labels for curve in curves)
 
     def boxes(self) -> Table:
-        """Return the box figures overall and by class, third of size, and occlusion."""
-        hits = self.samples.hits
-        thirds = np.argsort(np.argsort(areas(hits.boxes))) * 3 // max(len(hits), 1)
-        groups = {"all": hits.correct}
-        groups |= {name: hits.class_ids == number for number, name in enumerate(self.classes)}
+        """Return the box metrics overall, and by class, third of size and occlusion."""
+        true = self.matched.confident_true_positives()
+        thirds = np.argsort(np.argsort(areas(true.boxes))) * 3 // max(len(true), 1)
+        groups = {"all": true.correct}
+        groups |= {name: true.class_ids == number for number, name in enumerate(self.classes)}
         groups |= {name: thirds == n for n, name in enumerate(("small", "medium", "large"))}
-        groups |= {name: hits.occlusions == level for level, name in enumerate(_OCCLUSIONS)}
-        return {name: box_figures(hits[rows]) for name, rows in groups.items() if rows.any()}
+        groups |= {name: true.occlusions == level for level, name in enumerate(_OCCLUSIONS)}
+        return {
+            name: metrics.box_metrics(true[rows]) for name, rows in groups.items() if rows.any()
+        }
 
     def at_cut(self, min_score: float) -> Table:
-        """Return precision and recall at a score cut, over labels of every difficulty."""
-        samples, table = self.samples, {}
-        groups = {"all": (samples, sum(self._labels.values()))} | {
-            name: (samples[samples.class_ids == number], self._labels[name])
-            for number, name in enumerate(self.classes)
-        }
-        for name, (rows, labels) in groups.items():
-            kept = rows.correct[rows.scores >= min_score]
-            reachable = rows.scores[rows.correct & (rows.scores >= LOWEST_CUT)]
+        """Return precision by detected class and recall by labelled class, at every difficulty."""
+        matched, table = self.matched, {}
+        groups = {"all": list(range(len(self.classes)))}
+        groups |= {name: [number] for number, name in enumerate(self.classes)}
+        for name, numbers in groups.items():
+            labels = int(np.isin(self._label_class_ids, numbers).sum())
+            kept = np.isin(matched.class_ids, numbers) & (matched.scores >= min_score)
+            found = matched.scores[np.isin(matched.label_class_ids, numbers)]
             table[name] = {
                 "labels": labels,
-                "precision": mean(kept.astype(float)),
-                "recall": int(kept.sum()) / labels if labels else np.nan,
-                "recall_kept": mean((reachable >= min_score).astype(float)),
-                "false_per_frame": int((~kept).sum()) / len(self.frames),
+                "precision": metrics.mean(matched.correct[kept]),
+                "recall": int((found >= min_score).sum()) / labels if labels else math.nan,
+                "recall_kept": metrics.mean(found[found >= LOWEST_CUT] >= min_score),
+                "false_per_frame": int((kept & ~matched.correct).sum()) / len(self.frames),
             }
         return table
 
-    def paper_tables(self) -> Table:
-        """Return the paper's Tables I and II, at the class variance that loses 1.5% of truths."""
-        sure = confident(self.samples)
-        cut = -cut_losing(-sure.class_variances, sure.correct, PAPER_LOSS)
-        rows = {name: sure[sure.class_ids == number] for number, name in enumerate(self.classes)}
-        return {name: paper_row(part, cut) for name, part in (rows | {"all": sure}).items()}
-
-    def condition(self) -> dict[str, Any]:
-        """Return the few figures by which clean and corrupted runs are compared."""
-        boxes = box_figures(self.samples.hits)
-        states = np.array([result.state for result in self.results])
+    def false_positives(self, min_score: float) -> Table:
+        """Return false positives by kind: at a score cut, and under the paper's cut."""
+        at_cut = self.matched.outcomes[~self.matched.correct & (self.matched.scores >= min_score)]
+        probable = metrics.probable(self.matched)
+        removed = probable.class_variances > _paper_cut(probable)
         return {
+            name: {
+                "count": int((at_cut == kind).sum()),
+                "per_frame": int((at_cut == kind).sum()) / len(self.frames),
+                "share": metrics.mean(at_cut == kind),
+                "probable": int((probable.outcomes == kind).sum()),
+                "variance_rejection": metrics.mean(removed[probable.outcomes == kind]),
+            }
+            for name, kind in _FALSE_POSITIVE_KINDS.items()
+        }
+
+    def paper_tables(self) -> Table:
+        """Return the paper's Tables I and II, by class."""
+        probable = metrics.probable(self.matched)
+        cut = _paper_cut(probable)
+        rows = {name: probable[probable.class_ids == n] for n, name in enumerate(self.classes)}
+        rows["all"] = probable
+        return {name: metrics.variance_cut_metrics(part, cut) for name, part in rows.items()}
+
+    def condition(self) -> dict[str, float]:
+        """Return the few metrics by which clean and corrupted frames are compared."""
+        boxes = metrics.box_metrics(self.matched.confident_true_positives())
+        shown = ("coverage_90", "nll", "size_only_nll", "energy", "size_only_energy")
+        return {
+            "frames": len(self.frames),
             "mean_ap": self.mean_ap(),
-            "recall": self.at_cut(BOX_SCORE)["all"]["recall"],
-            "coverage_90": boxes["coverage_90"],
-            **{
-                name: boxes[name] for name in ("nll", "size_only_nll", "energy", "size_only_energy")
-            },
-            "degraded": float(np.mean(states == "degraded")),
-            "blind": float(np.mean(states == "blind")),
+            "recall": self.at_cut(CONFIDENT_SCORE)["all"]["recall"],
+            **{name: boxes[name] for name in shown},
+            **{state: metrics.mean(self._states == state) for state in ("ok", "degraded", "blind")},
         }
 
 
-_RESAMPLES = 200
-
-
-def figures(samples: Samples, tallies: dict[str, list[MatchStatistics]]) -> dict[str, float]:
-    """Return the headline figures. AP is in percent and the other shares are of 1."""
-    hits, sure = samples.hits, confident(samples)
-    by_score = rejection(sure.scores, sure.correct)
-    by_probability = rejection(sure.probabilities, sure.correct)
-    return {f"ap_{name}": average_precision(parts) for name, parts in tallies.items()} | {
-        "rejection": by_score,
-        "raw_rejection": by_probability,
-        "rejection_gain": by_score - by_probability,
-        "coverage_90": coverage(hits),
-        "mahalanobis": mahalanobis(hits),
-        "nll_gain": nll_gain(hits),
-        "calibration_error": calibration_error(samples),
+def ap_table(frames: Sequence[LabelledFrame], results: Sequence[Result]) -> dict[str, Table]:
+    """Return KITTI's AP for every class and difficulty."""
+    return {
+        name: {
+            level: ap_entry(_class_curve(frames, results, name, level)) for level in DIFFICULTIES
+        }
+        for name in results[0].classes
     }
 
 
-def with_intervals(
-    samples: Samples, tallies: dict[str, list[MatchStatistics]], drives: Sequence[str]
-) -> dict[str, dict[str, float]]:
-    """Return each figure's value and 90% interval. `drives` and `tallies` are by frame."""
-    drive_of = np.unique(drives, return_inverse=True)[1]
-    random, count = np.random.default_rng(0), drive_of.max() + 1
+def _class_curve(
+    frames: Sequence[LabelledFrame], results: Sequence[Result], name: str, level: str
+) -> PrecisionRecall:
+    return PrecisionRecall(
+        [
+            class_statistics(result.detections, frame, result.classes, name, DIFFICULTIES[level])
+            for frame, result in zip(frames, results, strict=True)
+        ]
+    )
 
-    def repeated(weights: Ints) -> Ints:
-        return np.repeat(np.arange(len(weights)), weights)
 
-    def resample() -> list[float]:
-        weights = np.bincount(random.integers(count, size=count), minlength=count)[drive_of]
-        chosen = {name: [parts[i] for i in repeated(weights)] for name, parts in tallies.items()}
-        return list(figures(samples[repeated(weights[samples.frames])], chosen).values())
+def _group_curve(
+    frames: Sequence[LabelledFrame], results: Sequence[Result], group: str
+) -> PrecisionRecall:
+    return PrecisionRecall(
+        [
+            group_statistics(result.detections, frame, result.classes, group, result.image_size[1])
+            for frame, result in zip(frames, results, strict=True)
+        ]
+    )
 
-    draws = np.array([resample() for _ in range(_RESAMPLES)]).T
-    table = {}
-    for (name, value), column in zip(figures(samples, tallies).items(), draws, strict=True):
-        known = column[np.isfinite(column)]
-        low, high = np.quantile(known, [0.05, 0.95]) if count > 1 and len(known) else [np.nan] * 2
-        table[name] = {"value": value, "low": float(low), "high": float(high)}
-    return table
+
+def _paper_cut(probable: MatchedDetections) -> float:
+    """Return the class variance above which lie 1.5% of the true positives."""
+    return -metrics.rejection_threshold(-probable.class_variances, probable.correct)
