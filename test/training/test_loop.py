@@ -76,7 +76,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(squares, tmp_path, monke
             raise KeyboardInterrupt
 
     monkeypatch.setattr(loop, "_CHECKPOINT_EVERY_S", 0)
-    arguments = read_split(squares, "train"), Recipe(steps=6, **SMALL)
+    recipe = Recipe(steps=6, architecture=Architecture(maps=True), **SMALL)
+    arguments = read_split(squares, "train"), recipe
     with pytest.raises(KeyboardInterrupt):
         loop.train(
             *arguments,

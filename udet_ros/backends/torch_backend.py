@@ -104,7 +104,9 @@ class CudaGraph(Eager):
                     super()._compute()
             torch.cuda.current_stream().wait_stream(stream)
             self._graph = torch.cuda.CUDAGraph()
-            capture = torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local")
+            capture = torch.cuda.graph(
+                self._graph, stream=stream, capture_error_mode="thread_local"
+            )
             with _without_garbage_collection(), capture:
                 self._graph_output = super()._compute()
 

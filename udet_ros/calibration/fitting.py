@@ -42,10 +42,10 @@ def drive_folds(drives: Sequence[str]) -> Ints:
 
 
 class Grouping(NamedTuple):
-    """Which of `count` groups each of N samples is in. Each group has an offset."""
+    """Which of `groups` groups each of N samples is in. Each group has an offset."""
 
     ids: Ints
-    count: int
+    groups: int
 
 
 class LinearFit(NamedTuple):
@@ -73,9 +73,9 @@ def regress(
         start: The first guess at every prediction.
     """
     centre, spread = features.mean(axis=0), features.std(axis=0) + 1e-3
-    indicators = [np.eye(grouping.count)[grouping.ids] for grouping in groupings]
+    indicators = [np.eye(grouping.groups)[grouping.ids] for grouping in groupings]
     design = np.column_stack([np.ones(len(features)), (features - centre) / spread, *indicators])
-    sizes = [1, features.shape[1], *(grouping.count for grouping in groupings)]
+    sizes = [1, features.shape[1], *(grouping.groups for grouping in groupings)]
     precisions = np.repeat(
         [0, _COEFFICIENT_PRECISION] + [_OFFSET_PRECISION] * len(groupings), sizes
     )
@@ -92,7 +92,6 @@ def regress(
     first = np.zeros(design.shape[1])
     first[0] = start
     values = minimize(objective, first, jac=True, hess=hessian, method="trust-exact").x
-    (intercept,), coefficients, *offsets = np.split(values, np.cumsum(sizes)[:-1])
-    coefficients = coefficients / spread
-    intercept -= centre @ coefficients
-    return LinearFit(float(intercept), coefficients, offsets)
+    _, standardised, *offsets = np.split(values, np.cumsum(sizes)[:-1])
+    coefficients = standardised / spread
+    return LinearFit(float(values[0] - centre @ coefficients), coefficients, offsets)

@@ -41,7 +41,7 @@ class MatchedPositions(NamedTuple):
 
     def select(self, rows: Bools) -> "MatchedPositions":
         """Return the marked rows."""
-        return self._make(column[rows] for column in self)
+        return MatchedPositions._make(column[rows] for column in self)
 
 
 def match_positions(

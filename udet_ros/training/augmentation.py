@@ -71,8 +71,8 @@ def block_view(image: Image, random: np.random.Generator) -> tuple[Image, Floats
     """
     size = image.shape[1::-1]
     small = cv2.resize(image, None, fx=1 / _DIRT_REDUCTION, fy=1 / _DIRT_REDUCTION)
-    opacity = _outline(small.shape[0], small.shape[1], random)
-    opacity = cv2.GaussianBlur(opacity, (0, 0), np.exp(random.uniform(-1.5, 2.2)))
+    outline = _outline(small.shape[0], small.shape[1], random)
+    opacity = _blurred(outline, np.exp(random.uniform(-1.5, 2.2)))
     kind = random.choice(["dirt", "smear", "glare"], p=[0.4, 0.35, 0.25])
     if kind == "dirt":
         cover = _dirt(small.shape[0], small.shape[1], random)
@@ -83,9 +83,9 @@ def block_view(image: Image, random: np.random.Generator) -> tuple[Image, Floats
         cover += max(random.uniform(-0.4, 0.6), 0) * (random.uniform(60, 240) - cover)
     else:
         # Glare adds light, so what is bright saturates first and a faint picture may remain.
-        opacity = cv2.GaussianBlur(opacity, (0, 0), np.exp(random.uniform(0, 3)))
-        light = random.uniform(150, 450) * random.uniform([0.6, 0.85, 0.9], 1)
-        light = cv2.resize(_bytes(opacity[..., None] * light), size)
+        opacity = _blurred(opacity, np.exp(random.uniform(0, 3)))
+        colour = random.uniform(150, 450) * random.uniform([0.6, 0.85, 0.9], 1)
+        light = cv2.resize(_bytes(opacity[..., None] * colour), size)
         return cv2.add(image, light), light[::_DIRT_REDUCTION, ::_DIRT_REDUCTION, 1] / 255
     weights = cv2.resize(opacity, size)
     return cv2.blendLinear(cv2.resize(_bytes(cover), size), image, weights, 1 - weights), opacity
@@ -141,6 +141,10 @@ def _texture(height: int, width: int, random: np.random.Generator, cells: int) -
 def _is_dark(image: Image) -> bool:
     """Tell a night scene, whose labels would be of nothing visible if it were darkened more."""
     return bool(image[::16, ::16].mean() < _DARK_LEVEL)
+
+
+def _blurred(values: Floats, deviation_px: float) -> Floats:
+    return cast("Floats", cv2.GaussianBlur(values, (0, 0), deviation_px))
 
 
 def _bytes(levels: Floats) -> Image:

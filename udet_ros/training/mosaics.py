@@ -117,7 +117,7 @@ class Mosaics(Dataset[Batch]):
         if len(objects) and random.random() < 0.5:
             corners = random.choice(objects).reshape(2, 2)
             shares = random.permutation([random.uniform(0.12, 0.35), random.uniform(1.2, 2)])
-            size, centre = np.ptp(corners, axis=0) * shares, random.uniform(*corners)
+            size, centre = np.ptp(corners, axis=0) * shares, random.uniform(*corners, size=2)
         width, height = np.ceil(size).astype(int).tolist()
         mosaic.paste(self.tiles.scene(width, height, random, around_object=0), centre)
 
@@ -181,7 +181,7 @@ class _Mosaic:
         """Take the image with dirt on it, and the dirt's opacity at any resolution."""
         hidden = (opacity > _HIDING_OPACITY).astype(np.float32)
         self.image = image
-        self._blocked = cv2.resize(hidden, self._grid[::-1], interpolation=cv2.INTER_AREA)
+        self._blocked[:] = cv2.resize(hidden, self._grid[::-1], interpolation=cv2.INTER_AREA)
 
     def as_batch(self) -> Batch:
         """Rasterise the maps, and pad the labels."""

@@ -25,7 +25,7 @@ def acquisition_score(result: Result) -> float:
 def spread_out(
     stamps: Sequence[int], scores: Sequence[float], count: int, gap: float | None
 ) -> set[int]:
-    """Return the indices of up to `count` high-scoring frames that are at least `gap` seconds apart."""
+    """Return the indices of up to `count` high-scoring frames, at least `gap` seconds apart."""
     seconds, left = np.array(stamps) / 1e9, np.array(scores)
     chosen: set[int] = set()
     while len(chosen) < count and np.isfinite(left).any():

@@ -229,7 +229,7 @@ def _object_weights(objects: Sequence[tuple[LabelledFrame, int]]) -> Floats:
     drives = [(frame.drive, group) for (frame, _), group in zip(objects, classes, strict=True)]
     weights = totals(drives, np.ones(len(objects))) ** -0.5
     weights *= totals(classes, weights) ** -0.5
-    return weights / totals(sets, weights) * [dataset.weight for dataset in sets]
+    return np.asarray(weights / totals(sets, weights) * [dataset.weight for dataset in sets])
 
 
 def _draw(totals: Floats, random: np.random.Generator) -> int:
