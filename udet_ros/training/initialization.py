@@ -13,7 +13,7 @@ from udet_ros.training.recipe import Recipe
 from udet_ros.utils.errors import UdetError
 
 _PRUNING_MOSAICS = 24
-_FREE_TO_CHANGE = ("classes", "channels", "magnification")
+_FREE_TO_CHANGE = ("classes", "channels", "magnification", "maps", "anchors", "tower_kernels")
 """The fields of `Architecture` in which a fine-tuned model may differ from its start."""
 _RIDGE = 1e-4
 """Of the mean variance. It keeps dead and repeated channels from making the fit singular."""
@@ -39,7 +39,10 @@ def first_network(recipe: Recipe, mosaics: Mosaics, start: Model | None) -> Netw
 
 
 def transfer(model: Model, network: Network) -> None:
-    """Copy a model's weights into a network. Classes of the same name keep their outputs."""
+    """Copy a model's weights into a network. Classes of the same name keep their outputs.
+
+    A layer that is new or has another shape stays as it is, and so do the heads of other anchors.
+    """
     old, new = model.header.architecture, network.architecture
     if changed := [
         name for name, value in new if name not in _FREE_TO_CHANGE and value != getattr(old, name)
@@ -52,13 +55,14 @@ def transfer(model: Model, network: Network) -> None:
     sources = [row + block * width if row >= 0 else -1 for block in range(blocks) for row in logits]
     rows = torch.tensor(sources + [blocks * width + edge for edge in range(4 * blocks)])
 
-    weights, fresh = as_torch(model.weights), network.state_dict()
-    for name, tensor in weights.items():
+    trained = as_torch(model.weights)
+    for name, tensor in network.state_dict().items():
         if name.startswith("heads."):
-            head = fresh[name].clone().reshape(len(rows), -1)
-            head[rows >= 0] = tensor.reshape(-1, head.shape[1])[rows[rows >= 0]]
-            weights[name] = head.reshape(fresh[name].shape)
-    network.load_state_dict(weights)
+            if new.anchors == old.anchors:
+                head = tensor.view(len(rows), -1)
+                head[rows >= 0] = trained[name].reshape(-1, head.shape[1])[rows[rows >= 0]]
+        elif name in trained and trained[name].shape == tensor.shape:
+            tensor.copy_(trained[name])
 
 
 @torch.no_grad()
