@@ -16,9 +16,9 @@ architecture:
     towers.0.0.0: 32
     towers.1.0.0: 48
 frozen: []
-batch_size: 64
-crop_height: 384
-crop_width: 704
+batch_size: 48
+crop_height: 448
+crop_width: 832
 pasted: 0
 drop_path: 0.03
 learning_rate: 0.002

@@ -3,9 +3,9 @@
 architecture:
   magnification: 1.35
 frozen: []
-batch_size: 48
-crop_height: 480
-crop_width: 864
+batch_size: 32
+crop_height: 576
+crop_width: 1024
 pasted: 0
 drop_path: 0.05
 learning_rate: 0.0012
