@@ -8,6 +8,8 @@ find_package(geometry_msgs REQUIRED)
 find_package(std_msgs REQUIRED)
 
 rosidl_generate_interfaces(udet_ros
+  msg/OuterBox.msg
+  msg/OuterBoxArray.msg
   msg/UncertainDetection.msg
   msg/UncertainDetectionArray.msg
   DEPENDENCIES geometry_msgs std_msgs)

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.settings import Settings
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.redundancy import nms
 from udet_ros.utils.arrays import Floats, Image
 

@@ -14,6 +14,7 @@
     method: auto
     min_score: -1.0
     max_class_variance: 0.25
+    confidence: 0.99
     pixel_budget: 479232
 
     mask: ""

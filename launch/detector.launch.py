@@ -14,6 +14,7 @@ SHORTCUTS = {
     "device": str,
     "method": str,
     "min_score": float,
+    "confidence": float,
     "mask": str,
     "camera_height": float,
     "camera_pitch": float,

@@ -42,3 +42,17 @@ def street():
 @pytest.fixture(scope="session")
 def detector():
     return Detector.load(device="cpu")
+
+
+@pytest.fixture
+def tf32_switches():
+    """Turn TF32 on for convolutions and matrix products, as a user's program may."""
+    import torch
+
+    switches = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "tf32"
+    yield switches
+    for switch, value in zip(switches, before, strict=True):
+        switch.fp32_precision = value

@@ -73,6 +73,7 @@ def detections_of(boxes, deviation=1.0, class_id=0, score=0.9):
     return Detections(
         boxes=boxes,
         box_covariances=np.eye(4) * np.broadcast_to(deviation, count)[:, None, None] ** 2,
+        outer_boxes=boxes + 3 * np.outer(np.broadcast_to(deviation, count), [-1, -1, 1, 1]),
         scores=scores,
         class_ids=class_ids,
         class_probabilities=np.eye(6)[class_ids] * scores[:, None],
@@ -83,7 +84,19 @@ def detections_of(boxes, deviation=1.0, class_id=0, score=0.9):
 
 def result_of(detections, size=KITTI_SIZE, state="ok"):
     heatmap = np.zeros((-(-size[1] // 4), -(-size[0] // 4)), np.float32)
-    return Result(detections, heatmap, size, KITTI_CLASSES, "fused", True, 0.9, state)
+    return Result(
+        detections,
+        heatmap,
+        heatmap + 0.125,
+        size,
+        KITTI_CLASSES,
+        "fused",
+        True,
+        0.99,
+        True,
+        0.9,
+        state,
+    )
 
 
 def counterparts(reference, other, min_score=0.6):

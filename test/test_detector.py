@@ -12,12 +12,12 @@ from benchmarks.stages import without_variances
 from udet_ros import Detector, UdetError
 from udet_ros.evaluation.corruptions import SEVERE
 from udet_ros.io.images import list_images, read_image
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
 from udet_ros.structures.calibration import METHODS, Calibration, MethodCalibration
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 
 IMAGE = blotches(384, 128)
 
@@ -66,6 +66,54 @@ def test_the_heatmap_is_the_sources_own_unless_the_method_is_redundancy():
     assert Detector(Fixed(maps={})).tuned(method="attenuation")(IMAGE).heatmap[
         4, 4
     ] == pytest.approx(0.01)
+
+
+def test_outer_boxes_follow_the_confidence_and_say_if_they_are_calibrated():
+    fused = MethodCalibration(edge_weights={"learned": 1}, outer_margins={0.9: 1, 0.99: 2})
+    detector = Detector(Fixed(), Calibration(methods={"fused": fused}))
+    for confidence, box in ((0.99, [188, 8, 292, 128]), (0.9, [194, 14, 286, 128])):
+        result = detector.tuned(confidence=confidence)(IMAGE)
+        np.testing.assert_allclose(result.detections.outer_boxes[0], box)
+        assert (result.confidence, result.outer_boxes_calibrated) == (confidence, True)
+    assert not Detector(Fixed())(IMAGE).outer_boxes_calibrated
+
+
+def miss_map_of(blocked=-1, inverted=-1, settings=None, **changes):
+    """The network sees a road user at the top right, with odds of 4, and elsewhere odds of 1/9."""
+    coverage = np.full((12, 24), np.log(1 / 9), np.float32)
+    coverage[:4, 19:] = np.log(4)
+    maps = {"coverage": coverage, "blocked": blocked, "inverted": inverted}
+    maps |= {name: np.broadcast_to(maps[name], (6, 12)) for name in ("blocked", "inverted")}
+    fused = MethodCalibration(edge_weights={}, miss_weights={"coverage": 1})
+    source = Fixed(maps=maps, **changes)
+    return Detector(source, Calibration(methods={"fused": fused}), settings)(IMAGE).miss_map
+
+
+def test_the_miss_map_is_in_the_images_pixels_and_zero_inside_confident_detections():
+    miss_map = miss_map_of()
+    assert (miss_map.shape, miss_map.dtype) == ((32, 96), np.float32)
+    np.testing.assert_allclose(miss_map[[5, 25, 25], [90, 90, 35]], [0.8, 0.1, 0.1], rtol=1e-5)
+    wanted = np.zeros((32, 96), bool)
+    wanted[5:, 50:70] = wanted[:24, :24] = True
+    assert np.array_equal(miss_map == 0, wanted)
+
+
+def test_a_detection_that_a_cut_drops_no_longer_clears_the_miss_map():
+    miss_map = miss_map_of(settings=Settings(min_score=0.5))
+    assert (miss_map[10, 10], miss_map[10, 60]) == (pytest.approx(0.1), 0)
+
+
+def test_the_miss_map_rules_nothing_out_where_the_camera_cannot_see():
+    mud = np.where(np.arange(12) >= 10, 5.0, -5.0)
+    assert miss_map_of(blocked=mud)[25, [35, 90]].tolist() == [pytest.approx(0.1), 1]
+    assert (miss_map_of(inverted=1) == 1).all()
+    assert (miss_map_of(resized_image=np.zeros((64, 192, 3), np.uint8)) == 1).all()
+
+
+def test_a_model_without_a_calibrated_coverage_map_has_no_miss_map():
+    fused = MethodCalibration(edge_weights={}, miss_weights={"coverage": 1})
+    assert Detector(Fixed(), Calibration(methods={"fused": fused}))(IMAGE).miss_map is None
+    assert Detector(Fixed(maps={"coverage": np.zeros((12, 24))}))(IMAGE).miss_map is None
 
 
 @pytest.mark.parametrize(

@@ -9,18 +9,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.source import CandidateSource
 from udet_ros.models.ssd.engine import InferenceEngine
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import TUNABLE, Settings
 from udet_ros.structures.calibration import METHODS, UNCALIBRATED, Calibration, Method
-from udet_ros.structures.detections import Result
+from udet_ros.structures.detections import CONFIDENT_SCORE, Detections, Result, State
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.estimates import class_variances, estimate
-from udet_ros.uncertainty.heatmap import grid_shape, rasterise, smoothed
-from udet_ros.uncertainty.ood import OodDetector, local_contrast
+from udet_ros.uncertainty.heatmap import grid_shape, map_shape, rasterise, smoothed
+from udet_ros.uncertainty.miss_map import at_map_size, miss_features, miss_map
+from udet_ros.uncertainty.ood import OodDetector, View, local_contrast
+from udet_ros.uncertainty.outer_boxes import Margin
 from udet_ros.uncertainty.redundancy import Clusters, cluster, foreground
-from udet_ros.utils.arrays import Floats, Image, check_image
+from udet_ros.utils.arrays import Bools, Floats, Image, check_image
 from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
@@ -35,6 +37,8 @@ class RawOutput(NamedTuple):
     scene_features: Floats | None
     contrast: float
     """In grey levels, from `ood.local_contrast`."""
+    view: View | None
+    """None if the source has no maps of it."""
     letterbox: Letterbox
 
 
@@ -47,7 +51,7 @@ class Detector:
         calibration: Calibration | None = None,
         settings: Settings | None = None,
     ) -> None:
-        """Join a source to its calibration. Of `settings`, only the method and cuts are read."""
+        """Join a source to its calibration. Of `settings`, only those in `TUNABLE` are read."""
         self.model, self.calibration = model, calibration or Calibration()
         self._ood = OodDetector(self.calibration.feature_statistics)
         self._apply(settings or Settings())
@@ -81,7 +85,7 @@ class Detector:
         return {**self.model.provenance, **self.calibration.provenance}
 
     def tuned(self, **changes: object) -> Self:
-        """Return a detector with another method or other cuts, sharing the compiled network."""
+        """Return a detector with another method, cut or confidence. It shares the network."""
         if fixed := set(changes) - set(TUNABLE):
             raise UdetError(f"only {', '.join(TUNABLE)} can change, not {', '.join(fixed)}")
         other = copy.copy(self)
@@ -108,28 +112,50 @@ class Detector:
             maps=output.maps,
             scene_features=output.scene_features,
             contrast=local_contrast(output.resized_image),
+            view=View.of(output.maps, output.letterbox),
             letterbox=output.letterbox,
         )
 
     def postprocess(self, raw: RawOutput) -> Result:
         """Apply the method, its calibration and the cuts."""
         classes, letterbox = self.model.classes, raw.letterbox
-        found = estimate(raw.clusters, self.method, self._regressions, classes, letterbox.zoom)
-        kept = np.flatnonzero(
-            (found.scores >= self.min_score)
-            & (found.own_class_variances <= self.settings.max_class_variance)
-        )
-        trust, state = self._ood(raw.contrast, raw.scene_features)
+        margin = self._margin.deviations
+        found = estimate(raw.clusters, self.method, self._regressions, classes, letterbox, margin)
+        published = found.scores >= self.min_score
+        published &= found.own_class_variances <= self.settings.max_class_variance
+        kept = np.flatnonzero(published)
+        trust, state = self._ood(raw.contrast, raw.scene_features, raw.view)
         return Result(
             detections=found[kept[np.argsort(-found.scores[kept], kind="stable")]],
             heatmap=smoothed(self._heatmap_grid(raw), letterbox.content_size, letterbox.image_size),
+            miss_map=self._miss_map(raw, found, published, state),
             image_size=letterbox.image_size,
             classes=classes,
             method=self.method,
             calibrated=self.calibrated,
+            confidence=self.settings.confidence,
+            outer_boxes_calibrated=self._margin.calibrated,
             trust=trust,
             state=state,
         )
+
+    def _miss_map(
+        self, raw: RawOutput, found: Detections, published: Bools, state: State
+    ) -> Floats | None:
+        """Return the calibrated map. Where the camera cannot see, nothing is ruled out: it is 1."""
+        weights, letterbox = self._regressions.miss_weights, raw.letterbox
+        if not weights or "coverage" not in raw.maps:
+            return None
+        if state == "blind" or (raw.view and raw.view.is_inverted):
+            return np.ones(map_shape(letterbox.image_size), np.float32)
+        covering = published & (found.scores >= CONFIDENT_SCORE)
+        features = miss_features(raw.maps["coverage"], found, covering, letterbox)
+        bias, covered = self._regressions.miss_bias, found.boxes[covering]
+        probabilities = miss_map(features, weights, bias, covered, letterbox.image_size)
+        if raw.view and raw.view.is_blocked:
+            logits = at_map_size(letterbox.content(raw.maps["blocked"]), letterbox.image_size)
+            probabilities[logits > 0] = 1
+        return probabilities
 
     def _heatmap_grid(self, raw: RawOutput) -> Floats:
         """Return the source's grid over all its anchors, or else one over the clusters."""
@@ -148,6 +174,7 @@ class Detector:
             )
         self.calibrated = self.method in self.calibration.methods
         self._regressions = self.calibration.methods.get(self.method, UNCALIBRATED[self.method])
+        self._margin = Margin.at(settings.confidence, self._regressions.outer_margins)
         self.min_score = settings.min_score
         if self.min_score < 0:
             self.min_score = self._regressions.min_score

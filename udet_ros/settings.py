@@ -8,7 +8,7 @@ from udet_ros.utils.schema import Schema
 
 DEVICE_PATTERN = r"^(auto|cpu|cuda|cuda:(0|[1-9]\d?))$"
 MODEL_CUT = -1.0
-TUNABLE = ("method", "min_score", "max_class_variance")
+TUNABLE = ("method", "min_score", "max_class_variance", "confidence")
 """The fields of `Settings` that can change without compiling again."""
 
 
@@ -48,6 +48,12 @@ class Settings(Schema):
         le=0.25,
         description="The paper's cut-off: drop detections whose class probability has a larger "
         "variance. 0.25 keeps all.",
+    )
+    confidence: float = Field(
+        default=0.99,
+        ge=0.5,
+        le=0.9999,
+        description="The probability that an outer box holds the whole of its object.",
     )
     pixel_budget: int = Field(
         default=384 * 1248,

@@ -41,13 +41,10 @@ def test_a_back_end_runs_any_module_and_names_its_outputs(name):
             np.testing.assert_equal(backend.run(), wanted)
 
 
-def test_tf32_is_off_inside_and_the_programs_own_choice_returns(monkeypatch):
-    switches = torch.backends.cudnn.conv, torch.backends.cuda.matmul
-    for switch in switches:
-        monkeypatch.setattr(switch, "fp32_precision", "tf32")
+def test_tf32_is_off_inside_and_the_programs_own_choice_returns(tf32_switches):
     with without_tf32():
-        assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
-    assert [switch.fp32_precision for switch in switches] == ["tf32", "tf32"]
+        assert [switch.fp32_precision for switch in tf32_switches] == ["ieee", "ieee"]
+    assert [switch.fp32_precision for switch in tf32_switches] == ["tf32", "tf32"]
 
 
 @pytest.mark.parametrize(

@@ -96,10 +96,8 @@ class Products(torch.nn.Module):
 
 
 @pytest.mark.parametrize("name", ["cuda-graph", "torch"])
-def test_float32_is_not_tf32_even_if_the_program_asks_for_it(monkeypatch, name):
+def test_float32_is_not_tf32_even_if_the_program_asks_for_it(tf32_switches, name):
     """TF32 would leave errors of about 3e-4 of the outputs, and float32 leaves about 3e-7."""
-    for switch in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):
-        monkeypatch.setattr(switch, "fp32_precision", "tf32")
     spec, outputs = ModuleSpec(Products, (64, 64), ""), []
     for runtime in (Runtime(name, GPU, "float32"), Runtime("torch", "cpu", "float32")):
         backend = runtime.compile(spec)
@@ -108,7 +106,7 @@ def test_float32_is_not_tf32_even_if_the_program_asks_for_it(monkeypatch, name):
     found, wanted = outputs
     for key, values in wanted.items():
         assert (found[key] - values).std() < 2e-5 * values.std()
-    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+    assert [switch.fp32_precision for switch in tf32_switches] == ["tf32", "tf32"]
 
 
 def test_replays_repeat_across_sizes_and_leave_earlier_results_alone(graph, images):

@@ -50,9 +50,18 @@ def test_poses_are_metric_and_orientation_is_unknown(detector):
     assert sorted(marker.ns for marker in rest) == ["ellipses", "labels", "objects"]
 
 
+def test_outer_boxes_and_the_miss_map_carry_the_results_values(detector):
+    messages = messages_of(detector)
+    outer, miss_map = messages["outer_boxes"], messages["miss_map"]
+    assert (outer.confidence, outer.calibrated) == (0.99, True)
+    assert [(b.label, b.box.tolist()) for b in outer.boxes] == [("Car", [288, 173, 412, 257])]
+    assert (miss_map.encoding, miss_map.width, miss_map.height) == ("32FC1", 311, 94)
+    assert set(miss_map.data.view(np.float32)) == {0.125}
+
+
 def test_a_blind_frame_has_no_array_that_would_read_as_a_clear_road(detector):
     messages = messages_of(detector, "blind", camera=pinhole())
-    assert messages["detections"] is messages["detections_3d"] is None
+    assert messages["detections"] is messages["detections_3d"] is messages["outer_boxes"] is None
     assert messages["uncertain_detections"].state == "blind"
 
 
@@ -70,6 +79,8 @@ HASHES = {
     "vision_msgs/msg/Detection2DArray": "214274120007f4a683866481336b70310268cfa107aebe9d594a6acf75bda968",
     "vision_msgs/msg/Detection3DArray": "793f5eab9595ac1c0da07873cc859db42eae51f0ee76056db8562515d830e018",
     "vision_msgs/msg/LabelInfo": "3d37df4015cdf660cc851c51897f2acd957e1ca6205ba0a99aebffb9406b0783",
+    "udet_ros/msg/OuterBox": "5f81564548ae48194534d7a5d878c663254353672910e5377af467ff8743484f",
+    "udet_ros/msg/OuterBoxArray": "5f5e21adfb8817e627732bf4cc471e42e6e9b406beb63d1265e748e532c16eb1",
     "udet_ros/msg/UncertainDetection": "1650d5f0f3b5197a3eb7f5a8ff949826f0325a3949ccff596e2bd13cbaf95ccd",
     "udet_ros/msg/UncertainDetectionArray": "f36f9d1fd7fabb4860c437309a0fcc14738530daab092aa02a356e94fcc15640",
 }

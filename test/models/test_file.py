@@ -72,7 +72,10 @@ def test_an_old_header_opens_whole(tmp_path, name):
     assert stored["architecture"].items() <= header["architecture"].items()
     assert stored["int8"].keys() == header["int8"].keys()
     assert all(layer.items() <= header["int8"][n].items() for n, layer in stored["int8"].items())
-    assert calibration["methods"] == stored["calibrations"]
+    never_fitted = {"outer_margins": {}, "miss_weights": {}, "miss_bias": 0}
+    assert calibration["methods"] == {
+        method: fields | never_fitted for method, fields in stored["calibrations"].items()
+    }
     assert calibration["feature_statistics"] == stored["familiarity"]
     assert calibration["size_priors"] == stored["size_priors"]
     assert calibration["ranges"] == stored["ranges"]

@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from udet_ros import Detector, UdetError
 from udet_ros.backends.devices import Runtime
 from udet_ros.backends.torch_backend import Eager
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.ssd.anchors import decode_boxes, decode_variances
 from udet_ros.models.ssd.engine import InferenceEngine, compile_model
 from udet_ros.models.ssd.export import export_onnx, onnxruntime
@@ -23,6 +22,7 @@ from udet_ros.models.ssd.inference import InferenceModule
 from udet_ros.models.ssd.network import Network
 from udet_ros.models.ssd.quantization import measure_inputs
 from udet_ros.settings import Settings
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.heatmap import rasterise
 

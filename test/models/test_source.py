@@ -9,13 +9,13 @@ from support import KITTI_SIZE, pinhole
 
 from udet_ros import Detector
 from udet_ros.io.camera_files import camera_lookup
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.boxes import ious
 from udet_ros.structures.calibration import Calibration, MethodCalibration, SizePrior
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 
 CAR = (1.8, 1.5, 3.9)
 CALIBRATION = Calibration(

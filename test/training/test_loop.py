@@ -65,7 +65,9 @@ def test_the_papers_recipe_trains_and_runs(squares, tmp_path, street):
     assert np.isfinite(detector(street).heatmap).all()
 
 
-@pytest.mark.parametrize("path", SHARE.glob("config/recipes/*.yaml"), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(SHARE.glob("config/recipes/*.yaml")), ids=lambda path: path.stem
+)
 def test_shipped_recipes_are_valid(path):
     assert Recipe.checked(read_yaml(path), path) != Recipe()
 

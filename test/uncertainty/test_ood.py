@@ -3,7 +3,8 @@ import pytest
 
 from udet_ros import UdetError
 from udet_ros.structures.calibration import FeatureStatistics
-from udet_ros.uncertainty.ood import OodDetector, local_contrast
+from udet_ros.structures.letterbox import Letterbox
+from udet_ros.uncertainty.ood import OodDetector, View, local_contrast
 
 OOD = OodDetector(FeatureStatistics(mean=(1, 2), whitening=((2, 0), (1, 1)), limit=5))
 
@@ -27,3 +28,19 @@ def test_noise_and_vignetting_are_blind_but_a_dim_object_is_not():
     assert OOD(local_contrast(image), np.array([1, 2])) == (0, "blind")
     image[100:200, 200:400] += 30
     assert OOD(local_contrast(image), np.array([1, 2])) == (1, "ok")
+
+
+@pytest.mark.parametrize(
+    ("view", "state"),
+    [(View(0.02, 0.1), "ok"), (View(0.14, 0), "degraded"), (View(0, 0.6), "degraded")],
+)
+def test_a_familiar_scene_is_degraded_if_blocked_or_inverted(view, state):
+    assert OOD(50, np.array([1, 2]), view).state == state
+
+
+def test_the_view_leaves_out_the_padding():
+    blocked, inverted = np.full((2, 6, 12), -1.0)
+    blocked[3:], inverted[:, :6] = 1, 1
+    letterbox = Letterbox((384, 128), (192, 64), (192, 96))
+    assert View.of({"blocked": blocked, "inverted": inverted}, letterbox) == (0.25, 0.5)
+    assert View.of({"heatmap": blocked}, letterbox) is None

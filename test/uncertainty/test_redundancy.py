@@ -7,8 +7,13 @@ from udet_ros.models.ssd.file import Model
 from udet_ros.structures.boxes import ious
 from udet_ros.structures.calibration import METHODS, UNCALIBRATED, MethodCalibration
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.estimates import class_variances, edge_features, estimate, score_features
 from udet_ros.uncertainty.redundancy import cluster, foreground
+
+
+def zoomed_by(across, down):
+    return Letterbox((800 * across, 480 * down), (800, 480), (800, 480))
 
 
 def candidates_of(seed, objects=8, each=6):
@@ -59,8 +64,8 @@ def test_less_support_means_more_uncertainty():
 def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method):
     clusters = cluster(candidates_of(seed))
     for calibration in (UNCALIBRATED[method], Model.load().header.calibration.methods[method]):
-        found = estimate(clusters, method, calibration, KITTI_CLASSES)
-        zoomed = estimate(clusters, method, calibration, KITTI_CLASSES, (3, 3))
+        found = estimate(clusters, method, calibration, KITTI_CLASSES, zoomed_by(1, 1))
+        zoomed = estimate(clusters, method, calibration, KITTI_CLASSES, zoomed_by(3, 3))
         assert np.array_equal(found.box_covariances, found.box_covariances.swapaxes(1, 2))
         assert (np.linalg.eigvalsh(found.box_covariances) > 0).all()
         assert ((found.class_variances > 0) & (found.class_variances <= 0.25)).all()
@@ -69,7 +74,7 @@ def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method
 
 def test_no_candidates_give_no_detections():
     nothing = cluster(Candidates(*(part[:0] for part in candidates_of(0))))
-    found = estimate(nothing, "fused", UNCALIBRATED["fused"], KITTI_CLASSES)
+    found = estimate(nothing, "fused", UNCALIBRATED["fused"], KITTI_CLASSES, zoomed_by(1, 1))
     assert (found.boxes.shape, found.box_covariances.shape) == ((0, 4), (0, 4, 4))
 
 
@@ -96,7 +101,8 @@ def test_the_regressions_are_applied_as_stated():
         score_weights={"logit": 2},
         class_score_biases={"a": 5, "b": np.log(1 / 4)},
     )
-    found = estimate(clusters, "fused", calibration, ("a", "b"), zoom=(2, 3))
+    found = estimate(clusters, "fused", calibration, ("a", "b"), zoomed_by(2, 3), margin=0.5)
+    np.testing.assert_allclose(found.outer_boxes, [[12, 30, 124, 390]])
     np.testing.assert_allclose(found.boxes, [[20, 60, 100, 360]])
     np.testing.assert_allclose(found.edge_deviations, [[16, 60, 48, 60]])
     np.testing.assert_allclose(found.box_covariances[0, 0, 1], 0.5 * 16 * 60)

@@ -1,4 +1,4 @@
-"""Fitting one method's score, default score cut and box covariance.
+"""Fitting one method's score, default score cut, box covariance and outer boxes.
 
 With the features f of `uncertainty.estimates`, and an offset for each class:
 
@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from udet_ros.calibration.fitting import (
     Grouping,
     drive_folds,
+    log_loss,
     regress,
     sample_weights,
     weighted_quantile,
 )
+from udet_ros.calibration.miss_map import fit_miss_map
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import RawOutput
 from udet_ros.evaluation.matching import LOWEST_CUT, MatchedDetections, match_frames
@@ -34,8 +35,10 @@ from udet_ros.structures.calibration import (
     MethodCalibration,
     ScoreFeature,
 )
-from udet_ros.structures.gaussians import squared_distances
+from udet_ros.structures.detections import Detections
+from udet_ros.structures.gaussians import deviations, squared_distances
 from udet_ros.uncertainty.estimates import edge_features, estimate, score_features
+from udet_ros.uncertainty.outer_boxes import nonconformity
 from udet_ros.utils.arrays import Bools, Floats, Ints
 from udet_ros.utils.errors import UdetError
 
@@ -52,6 +55,8 @@ _HELD_OUT_POWER = 0.5
 """Errors on held-out drives exceed the fitted variances, which grow by this power of the excess.
 It lies mostly in the tails, so the whole of it would make 90% intervals over-cover."""
 
+_CONFIDENCES = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.925, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999)
+
 _UNUSED_FEATURES: dict[Method, set[str]] = {
     "attenuation": {"redundancy", "support"},
     "redundancy": {"learned"},
@@ -65,14 +70,13 @@ def fit_method(
     outputs: Sequence[RawOutput],
     classes: Sequence[str],
 ) -> MethodCalibration:
-    """Fit the score, and then the covariance of the true positives that it makes confident."""
+    """Fit the score, the covariance of confident true positives, and what follows from both."""
+
+    def found_under(calibration: MethodCalibration) -> list[Detections]:
+        return [estimate(o.clusters, method, calibration, classes, o.letterbox) for o in outputs]
 
     def matched_under(calibration: MethodCalibration) -> MatchedDetections:
-        found = [
-            estimate(output.clusters, method, calibration, classes, output.letterbox.zoom)
-            for output in outputs
-        ]
-        return match_frames(found, frames, classes)
+        return match_frames(found_under(calibration), frames, classes)
 
     edges = [edge_features(output.clusters) for output in outputs]
     scores = [score_features(o.clusters, part) for o, part in zip(outputs, edges, strict=True)]
@@ -104,7 +108,29 @@ def fit_method(
         sample_weights(frames, true.frame_ids),
     )
     folds = drive_folds([frame.drive for frame in frames])[true.frame_ids]
-    return MethodCalibration.checked(fields | edge_fit.cross_validated(folds), method)
+    calibration = MethodCalibration.checked(fields | edge_fit.cross_validated(folds), method)
+
+    found = found_under(calibration)
+    matched = match_frames(found, frames, classes)
+    published = matched[matched.correct & (matched.scores >= calibration.min_score)]
+    margins = conformal_margins(
+        nonconformity(published.errors, deviations(published.covariances)),
+        sample_weights(frames, published.frame_ids),
+    )
+    return calibration.updated(
+        outer_margins=margins, **fit_miss_map(frames, outputs, found, classes)
+    )
+
+
+def conformal_margins(needed: Floats, weights: Floats) -> dict[float, float]:
+    """Return the margin for each confidence that N true positives are enough to vouch for.
+
+    `needed` is their `nonconformity`, and `weights` have a mean of 1. A new detection is taken to
+    need more than any of them, which gives the ceil((N + 1) c)-th smallest for equal weights.
+    """
+    needed, weights = np.append(needed, np.inf), np.append(weights, 1)
+    margins = {level: weighted_quantile(needed, weights, level) for level in _CONFIDENCES}
+    return {level: max(margin, 0) for level, margin in margins.items() if margin < np.inf}
 
 
 def fit_scores(
@@ -115,13 +141,8 @@ def fit_scores(
     weights: Floats,
 ) -> dict[str, Any]:
     """Return the score fields of a `MethodCalibration`, fitted to N detections."""
-
-    def log_loss(logits: Floats) -> tuple[Floats, Floats, Floats]:
-        scores = expit(logits)
-        return np.logaddexp(0, logits) - correct * logits, scores - correct, scores * (1 - scores)
-
     columns = np.column_stack(list(features.values()))
-    fit = regress(columns, [Grouping(class_ids, len(classes))], log_loss, weights)
+    fit = regress(columns, [Grouping(class_ids, len(classes))], log_loss(correct), weights)
     biases = fit.intercept + fit.offsets[0]
     return {
         "score_weights": dict(zip(features, fit.coefficients.tolist(), strict=True)),

@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.utils.arrays import Floats, Ints
+from udet_ros.utils.arrays import Bools, Floats, Ints
+
+type Loss = Callable[[Floats], tuple[Floats, Floats, Floats]]
+"""From N predictions to their losses in nats, and the first and second derivatives."""
 
 _FOLDS = 10
 _COEFFICIENT_PRECISION = 5.0
@@ -56,10 +60,20 @@ class LinearFit(NamedTuple):
     offsets: Sequence[Floats]
 
 
+def log_loss(truths: Bools) -> Loss:
+    """Return the loss of logistic regression on N outcomes."""
+
+    def loss(logits: Floats) -> tuple[Floats, Floats, Floats]:
+        chances = expit(logits)
+        return np.logaddexp(0, logits) - truths * logits, chances - truths, chances * (1 - chances)
+
+    return loss
+
+
 def regress(
     features: Floats,
     groupings: Sequence[Grouping],
-    loss: Callable[[Floats], tuple[Floats, Floats, Floats]],
+    loss: Loss,
     weights: Floats,
     start: float = 0,
 ) -> LinearFit:
@@ -68,7 +82,7 @@ def regress(
     Args:
         features: N x F.
         groupings: Groups whose offsets are shrunk toward 0.
-        loss: From N predictions to their losses in nats, and the first and second derivatives.
+        loss: Of each sample.
         weights: N, with a mean of about 1.
         start: The first guess at every prediction.
     """

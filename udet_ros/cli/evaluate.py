@@ -86,6 +86,13 @@ def _print_summary(metrics: dict[str, Any]) -> None:
     total = metrics["at_min_score"]["all"]["false_per_frame"]
     kinds = (f"{kind} {row['per_frame']:.2f}" for kind, row in metrics["false_positives"].items())
     print(f"{'false positives a frame':<25}{total:8.3f}   {', '.join(kinds)}")
+    if outer := metrics["outer_boxes"].get("all"):
+        print(
+            "{:<25}{held:8.3f}   median area {median_area:.2f}".format("outer boxes held", **outer)
+        )
+    if misses := metrics["misses"].get("miss_map"):
+        line = "{:<25}{ap:8.3f}   its sum over the missed area {sum_over_missed:.2f}"
+        print(line.format("miss map AP", **misses))
 
 
 def _score_files(labels: Path, results: Path) -> dict[str, Any]:

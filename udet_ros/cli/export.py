@@ -27,9 +27,9 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Write the network, its decoding and its heatmap as ONNX, checked against PyTorch."""
-    from udet_ros.models.letterbox import Letterbox
     from udet_ros.models.ssd.export import export_onnx
     from udet_ros.models.ssd.file import Model
+    from udet_ros.structures.letterbox import Letterbox
     from udet_ros.utils.arrays import check_size
 
     refuse_existing(options.out)

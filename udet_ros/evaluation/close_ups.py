@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 
 from udet_ros.evaluation.average_precision import GROUPS, in_group
-from udet_ros.evaluation.matching import CONFIDENT_SCORE, MIN_IOU
+from udet_ros.evaluation.matching import MIN_IOU
 from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.boxes import ious, shares_inside
-from udet_ros.structures.detections import Result
+from udet_ros.structures.detections import CONFIDENT_SCORE, Result
 from udet_ros.utils.arrays import Floats, Image
 
 OVERFLOWS = {"vehicle": (1.05, 1.5), "person": (1.2, 2.0)}

@@ -38,6 +38,8 @@ def read_images(frames: Sequence[LabelledFrame], progress: Progress, title: str)
 
 
 def uncut_results(detector: Detector, outputs: Iterable[RawOutput]) -> list[Result]:
-    """Postprocess with no score cut. The heatmaps, which no metric reads, are left empty."""
+    """Postprocess with no score cut. The maps are left out, since they would fill the memory."""
     uncut = detector.tuned(min_score=0)
-    return [replace(uncut.postprocess(output), heatmap=_NO_HEATMAP) for output in outputs]
+    return [
+        replace(uncut.postprocess(output), heatmap=_NO_HEATMAP, miss_map=None) for output in outputs
+    ]

@@ -15,13 +15,11 @@ import numpy as np
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.structures.annotations import UNSCORED
 from udet_ros.structures.boxes import ious, shares_inside
-from udet_ros.structures.detections import Detections
+from udet_ros.structures.detections import CONFIDENT_SCORE, Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints
 
 MIN_IOU = 0.5
 UNMATCHED = -1
-CONFIDENT_SCORE = 0.3
-"""Box covariances are fitted to, and scored on, the true positives that score at least this."""
 LOWEST_CUT = 0.05
 """The default score cut is judged by how much it keeps of the recall at this one."""
 
@@ -120,6 +118,8 @@ class MatchedDetections:
     """N x 4, in pixels."""
     covariances: Floats
     """N x 4 x 4, in pixels squared."""
+    outer_boxes: Floats
+    """N x 4, in pixels."""
     errors: Floats
     """N x 4: the box less its label's, in pixels. NaN for a false positive."""
     label_class_ids: Ints
@@ -161,6 +161,7 @@ def match_frames(
             class_variances=detections.own_class_variances,
             boxes=detections.boxes,
             covariances=detections.box_covariances,
+            outer_boxes=detections.outer_boxes,
             errors=np.full((count, 4), np.nan),
             label_class_ids=np.full(count, -1),
             occlusions=np.full(count, np.nan),

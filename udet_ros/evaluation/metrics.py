@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from udet_ros.evaluation.matching import MatchedDetections
-from udet_ros.structures.boxes import edge_scales
+from udet_ros.structures.boxes import OUTWARD, areas, edge_scales
 from udet_ros.structures.gaussians import deviations, squared_distances
 from udet_ros.utils.arrays import Bools, Floats
 
@@ -29,6 +29,7 @@ MIN_RELIABILITY_SCORE = 0.1
 """Reliability is measured on detections that score at least this."""
 
 _RELIABILITY_BINS = 10
+_HELD_WITHIN_PX = 1
 _ENERGY_DRAWS = 256
 _ENERGY_BATCH = 512
 
@@ -97,6 +98,17 @@ def box_metrics(true_positives: MatchedDetections) -> dict[str, float]:
         "size_only_nll": nll(errors, baseline),
         "energy": energy_score(errors, covariances),
         "size_only_energy": energy_score(errors, baseline),
+    }
+
+
+def outer_box_metrics(true_positives: MatchedDetections) -> dict[str, float]:
+    """Return the share of outer boxes that hold their label, and the median ratio of areas."""
+    boxes, outer = true_positives.boxes, true_positives.outer_boxes
+    overhangs = OUTWARD * (boxes - true_positives.errors - outer)
+    return {
+        "count": len(boxes),
+        "held": mean((overhangs <= _HELD_WITHIN_PX).all(axis=1)),
+        "median_area": float(np.median(areas(outer) / areas(boxes))) if len(boxes) else math.nan,
     }
 
 

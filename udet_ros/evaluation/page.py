@@ -16,10 +16,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from udet_ros.evaluation import metrics
-from udet_ros.evaluation.matching import CONFIDENT_SCORE, MatchedDetections
+from udet_ros.evaluation.matching import MatchedDetections
 from udet_ros.evaluation.report import SetEvaluation
 from udet_ros.io.images import read_image
 from udet_ros.structures.boxes import ious
+from udet_ros.structures.detections import CONFIDENT_SCORE
 from udet_ros.structures.gaussians import deviations
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.files import read_text

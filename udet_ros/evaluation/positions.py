@@ -10,13 +10,13 @@ import numpy as np
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector
 from udet_ros.evaluation.average_precision import DIFFICULTIES
-from udet_ros.evaluation.matching import CONFIDENT_SCORE, match
+from udet_ros.evaluation.matching import match
 from udet_ros.evaluation.metrics import mean
 from udet_ros.io.kitti import camera_offset
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.tracking import NullTracker
 from udet_ros.structures.camera import Frame
-from udet_ros.structures.detections import Result
+from udet_ros.structures.detections import CONFIDENT_SCORE, Result
 from udet_ros.structures.gaussians import ELLIPSE_90, squared_distances
 from udet_ros.utils.arrays import Bools, Floats, Ints
 

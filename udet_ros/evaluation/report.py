@@ -14,6 +14,7 @@ from udet_ros.evaluation.average_precision import GROUPS
 from udet_ros.evaluation.corruptions import MODERATE, SEVERE, VIEW_FAULTS
 from udet_ros.evaluation.inference import Progress, by_dataset, read_images, spread, uncut_results
 from udet_ros.evaluation.metrics import mean
+from udet_ros.evaluation.misses import MissEvaluation
 from udet_ros.evaluation.positions import match_positions, position_metrics
 from udet_ros.evaluation.result import EvaluationResult, Table, ap_table
 from udet_ros.io.images import read_image
@@ -47,17 +48,18 @@ class SetEvaluation:
     ) -> None:
         self.detector, self.frames, self._progress = detector, frames, progress
         self.name = frames[0].dataset.name
+        self._misses, self._dark_misses = MissEvaluation(), MissEvaluation()
         results, dark = self._run_clean()
         self.main = self.results[detector.method]
         conditions = {"clean": self.main.condition()}
         dark_metrics = None
         if dark:
             at_night = EvaluationResult([frames[i] for i in dark], [results[i] for i in dark])
-            dark_metrics = self._summary(at_night)
+            dark_metrics = self._summary(at_night, self._dark_misses)
             conditions["clean, dark frames"] = at_night.condition()
         if corrupted:
             conditions |= self._corrupted_conditions(results)
-        self.metrics: dict[str, Any] = self._summary(self.main) | {
+        self.metrics: dict[str, Any] = self._summary(self.main, self._misses) | {
             "ap": ap_table(frames, results),
             "boxes": self.main.boxes(),
             "methods": {name: result.headline() for name, result in self.results.items()},
@@ -75,13 +77,16 @@ class SetEvaluation:
 
     def _run_clean(self) -> tuple[list[Result], list[int]]:
         """Fill `results`. Return each frame's result by the main method, and the dark frames."""
-        detector, outputs, dark = self.detector, [], []
+        detector, outputs, dark = self.detector.tuned(min_score=0), [], []
         for index, image in enumerate(
             read_images(self.frames, self._progress, self._title("clean"))
         ):
             outputs.append(detector.infer(image))
+            result = detector.postprocess(outputs[-1])
+            self._misses.add(self.frames[index], result)
             if cv2.cvtColor(image, cv2.COLOR_BGR2GRAY).mean() < DARK_GREY_LEVEL:
                 dark.append(index)
+                self._dark_misses.add(self.frames[index], result)
         main, self.results = uncut_results(detector, outputs), {}
         for method in detector.methods:
             if method == detector.method:
@@ -91,13 +96,15 @@ class SetEvaluation:
             self.results[method] = EvaluationResult(self.frames, results)
         return main, dark
 
-    def _summary(self, result: EvaluationResult) -> dict[str, Any]:
+    def _summary(self, result: EvaluationResult, misses: MissEvaluation) -> dict[str, Any]:
         """Return what is reported both for all the frames and for the dark ones."""
         return {
             "frames": len(result.frames),
             "drives": len({frame.drive for frame in result.frames}),
             "headline": result.headline_with_intervals(),
             "at_min_score": result.at_cut(self.detector.min_score),
+            "outer_boxes": result.outer_boxes(self.detector.min_score),
+            "misses": misses.table(),
             "false_positives": result.false_positives(self.detector.min_score),
         }
 
@@ -155,6 +162,7 @@ def build_report(evaluations: Sequence[SetEvaluation]) -> dict[str, Any]:
         "method": detector.method,
         "calibrated": detector.calibrated,
         "min_score": detector.min_score,
+        "confidence": detector.settings.confidence,
     }
     if len(evaluations) == 1:
         return report | evaluations[0].metrics

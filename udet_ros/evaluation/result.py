@@ -17,7 +17,6 @@ from udet_ros.evaluation.average_precision import (
     group_statistics,
 )
 from udet_ros.evaluation.matching import (
-    CONFIDENT_SCORE,
     LOWEST_CUT,
     MatchedDetections,
     Outcome,
@@ -25,13 +24,14 @@ from udet_ros.evaluation.matching import (
     match_frames,
 )
 from udet_ros.structures.boxes import areas
-from udet_ros.structures.detections import Result
+from udet_ros.structures.detections import CONFIDENT_SCORE, Result
 from udet_ros.utils.arrays import Ints
 
 type Table = dict[str, dict[str, float]]
 """Values by row and column."""
 
 _RESAMPLES = 200
+_MIN_DRIVE_BOXES = 50
 _OCCLUSIONS = ("visible", "partly hidden", "largely hidden")
 _FALSE_POSITIVE_KINDS = {
     "duplicate": Outcome.DUPLICATE,
@@ -125,6 +125,25 @@ class EvaluationResult:
         return {
             name: metrics.box_metrics(true[rows]) for name, rows in groups.items() if rows.any()
         }
+
+    def outer_boxes(self, min_score: float) -> Table:
+        """Return the outer boxes' metrics at a score cut: overall, by class and on the worst drive.
+
+        Only drives with enough true positives to show a shortfall compete for the last row.
+        """
+        true = self.matched[self.matched.correct & (self.matched.scores >= min_score)]
+        groups = {"all": true.correct}
+        groups |= {name: true.class_ids == number for number, name in enumerate(self.classes)}
+        table = {name: metrics.outer_box_metrics(true[rows]) for name, rows in groups.items()}
+        drives = np.array([frame.drive for frame in self.frames])[true.frame_ids]
+        names, counts = np.unique(drives, return_counts=True)
+        by_drive = [
+            metrics.outer_box_metrics(true[drives == name])
+            for name in names[counts >= _MIN_DRIVE_BOXES]
+        ]
+        if by_drive:
+            table["worst drive"] = min(by_drive, key=lambda row: row["held"])
+        return {name: row for name, row in table.items() if row["count"]}
 
     def at_cut(self, min_score: float) -> Table:
         """Return precision by detected class and recall by labelled class, at every difficulty."""

@@ -30,6 +30,7 @@ def scene_record(scene: Scene) -> dict[str, Any]:
             "score": float(found.scores[i]),
             "box": found.boxes[i].tolist(),
             "box_covariance": found.box_covariances[i].ravel().tolist(),
+            "outer_box": found.outer_boxes[i].tolist(),
             "class_variance": float(own_variances[i]),
             "class_probability": float(found.class_probabilities[i].max()),
             "support": int(found.supports[i]),
@@ -49,6 +50,8 @@ def scene_record(scene: Scene) -> dict[str, Any]:
         "state": result.state,
         "trust": result.trust,
         "calibrated": result.calibrated,
+        "confidence": result.confidence,
+        "outer_boxes_calibrated": result.outer_boxes_calibrated,
         "detections": records,
     }
 

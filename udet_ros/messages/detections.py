@@ -56,6 +56,24 @@ def uncertain_detections(factory: MessageFactory, header: Any, scene: Scene) -> 
     )
 
 
+def outer_boxes(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:
+    """Build an OuterBoxArray. None for a blind frame, where it would read as a clear road."""
+    result, found = scene.result, scene.result.detections
+    if result.state == "blind":
+        return None
+    boxes = [
+        factory("udet_ros/OuterBox", label=label, score=float(score), box=box)
+        for label, score, box in zip(result.labels, found.scores, found.outer_boxes, strict=True)
+    ]
+    return factory(
+        "udet_ros/OuterBoxArray",
+        header=header,
+        confidence=float(result.confidence),
+        calibrated=result.outer_boxes_calibrated,
+        boxes=boxes,
+    )
+
+
 def detections_2d(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:
     """Build a Detection2DArray. None for a blind frame, where it would read as a clear road."""
     if scene.result.state == "blind":

@@ -4,7 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from udet_ros.messages.common import MessageFactory, header_message, xyz
-from udet_ros.messages.detections import detections_2d, detections_3d, uncertain_detections
+from udet_ros.messages.detections import (
+    detections_2d,
+    detections_3d,
+    outer_boxes,
+    uncertain_detections,
+)
 from udet_ros.messages.images import image_message
 from udet_ros.messages.markers import markers
 from udet_ros.pipeline import Scene
@@ -54,6 +59,11 @@ def _heatmap(factory: MessageFactory, header: Any, scene: Scene) -> Any:
     return image_message(factory, header, scene.result.heatmap)
 
 
+def _miss_map(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:
+    miss_map = scene.result.miss_map
+    return None if miss_map is None else image_message(factory, header, miss_map)
+
+
 def _overlay(factory: MessageFactory, header: Any, scene: Scene) -> Any:
     return image_message(factory, header, draw_overlay(scene.frame.image, scene.result))
 
@@ -62,7 +72,9 @@ OUTPUTS = {
     "uncertain_detections": Output("udet_ros/UncertainDetectionArray", uncertain_detections),
     "detections": Output("vision_msgs/Detection2DArray", detections_2d),
     "detections_3d": Output("vision_msgs/Detection3DArray", detections_3d),
+    "outer_boxes": Output("udet_ros/OuterBoxArray", outer_boxes),
     "risk_grid": Output("nav_msgs/OccupancyGrid", _risk_grid),
+    "miss_map": Output("sensor_msgs/Image", _miss_map),
     "heatmap": Output("sensor_msgs/Image", _heatmap),
     "markers": Output("visualization_msgs/MarkerArray", markers),
     "overlay": Output("sensor_msgs/Image", _overlay),

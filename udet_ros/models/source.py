@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Floats, Image
 
 

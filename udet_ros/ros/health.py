@@ -95,7 +95,9 @@ class Health:
             if faulty:
                 return Status(WARN, "faulty", f"a frame was refused: {self._fault}")
             if self._scene_state == "degraded":
-                return Status(WARN, "degraded", "degraded: the scene is not a familiar one")
+                return Status(
+                    WARN, "degraded", "degraded: the view is blocked, upside down or unfamiliar"
+                )
             return Status(OK, "ok", "ok")
 
     def metrics(self, now: float) -> dict[str, str]:

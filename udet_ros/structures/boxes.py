@@ -4,6 +4,9 @@ import numpy as np
 
 from udet_ros.utils.arrays import Floats
 
+OUTWARD = np.array([-1, -1, 1, 1])
+"""The direction in which each edge moves to enlarge a box."""
+
 _TINY_AREA = 1e-9
 
 

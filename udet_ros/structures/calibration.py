@@ -26,12 +26,13 @@ ScoreFeature = Literal[
     "height",
     "smallness",
 ]
+MissFeature = Literal["coverage", "weak", "confident", "coverage_by_confident"]
 type _Row3 = tuple[float, float, float]
 type _Row4 = tuple[float, float, float, float]
 
 
 class MethodCalibration(Schema):
-    """One method's two regressions. `uncertainty.estimates` states them."""
+    """One method's regressions. `uncertainty.estimates` states those of edges and scores."""
 
     edge_weights: dict[EdgeFeature, float]
     """Of the log of an edge's variance, relative to the box's extent squared."""
@@ -47,6 +48,11 @@ class MethodCalibration(Schema):
     """Of the logit of the score."""
     class_score_biases: dict[str, float] = {}
     min_score: float = Field(default=0.2, ge=0, le=1, description="The default score cut.")
+    outer_margins: dict[float, float] = {}
+    """By confidence, in edge deviations. `uncertainty.outer_boxes` states them."""
+    miss_weights: dict[MissFeature, float] = {}
+    """Of the logit of the miss map, which `uncertainty.miss_map` states. Empty if there is none."""
+    miss_bias: float = 0
 
     @field_validator("correlations")
     @classmethod

@@ -14,6 +14,9 @@ MAX_CLASS_VARIANCE = 0.25
 UNKNOWN_VARIANCE = 1e9
 """What stands for a quantity that was not measured. Zero would claim certainty."""
 
+CONFIDENT_SCORE = 0.3
+"""Covariances are fitted to detections that score this much. The miss map shows what they miss."""
+
 State = Literal["ok", "degraded", "blind"]
 
 
@@ -38,6 +41,8 @@ class Detections:
     """N x 4: left, top, right, bottom, in image pixels. (0, 0) is the top left corner."""
     box_covariances: Floats
     """N x 4 x 4, symmetric and positive definite, in pixels squared, ordered as `boxes`."""
+    outer_boxes: Floats
+    """N x 4, as `boxes`. If a detection is right, this holds its true box at the `confidence`."""
     scores: Floats
     """N: the probability that the class is right and the box has an IoU over 0.5."""
     class_ids: Ints
@@ -73,6 +78,9 @@ class Result:
     detections: Detections
     heatmap: Floats
     """Class variance, 0 to 0.25, as float32 at a quarter of the image's sides (rounded up)."""
+    miss_map: Floats | None
+    """The probability that a place shows a road user that no confident detection covers, as
+    float32 of the heatmap's shape. None if the model has no calibrated map of road users."""
     image_size: tuple[int, int]
     """Width and height of the image, in pixels."""
     classes: tuple[str, ...]
@@ -81,8 +89,12 @@ class Result:
     """Where the uncertainty came from: attenuation, redundancy or fused."""
     calibrated: bool
     """Whether scores and covariances were fitted to labelled frames."""
+    confidence: float
+    """The probability that an outer box holds its object."""
+    outer_boxes_calibrated: bool
+    """Whether that was fitted to labelled frames. If not, it assumes Gaussian errors."""
     trust: float | None
-    """From 0 (unlike the calibration frames) to 1 (typical). None for an uncalibrated model."""
+    """From 0 (blocked, or unlike the calibration frames) to 1. None for an uncalibrated model."""
     state: State
     """`blind` if there is nothing to see, `ok` if trust is at least 0.5, or else `degraded`."""
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.io.images import read_image
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.ssd.architecture import GREY
 from udet_ros.settings import Settings
 from udet_ros.structures.boxes import areas, edge_scales
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.training.augmentation import recolour
 from udet_ros.training.labels import Labels, label_likelihoods, label_scales, unlabelled
 from udet_ros.training.recipe import Recipe
@@ -222,7 +222,7 @@ def _object_weights(objects: Sequence[tuple[LabelledFrame, int]]) -> Floats:
     def totals(groups: Sequence[object], values: Floats) -> Floats:
         numbers = {group: number for number, group in enumerate(set(groups))}
         members = np.array([numbers[group] for group in groups])
-        return np.bincount(members, values)[members]
+        return np.asarray(np.bincount(members, values)[members])
 
     sets = [frame.dataset for frame, _ in objects]
     classes = [(frame.dataset, frame.objects.names[number]) for frame, number in objects]

@@ -18,6 +18,8 @@ import numpy as np
 from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.calibration import EdgeFeature, Method, MethodCalibration, ScoreFeature
 from udet_ros.structures.detections import MAX_CLASS_VARIANCE, Detections
+from udet_ros.structures.letterbox import Letterbox
+from udet_ros.uncertainty.outer_boxes import outer_boxes
 from udet_ros.uncertainty.redundancy import Clusters
 from udet_ros.utils.arrays import Floats
 
@@ -75,11 +77,12 @@ def estimate(
     method: Method,
     calibration: MethodCalibration,
     classes: Sequence[str],
-    zoom: tuple[float, float] = (1, 1),
+    letterbox: Letterbox,
+    margin: float = 0,
 ) -> Detections:
-    """Return a detection for each cluster, in the clusters' order.
+    """Return a detection for each cluster, in the clusters' order and the image's pixels.
 
-    `zoom` is the image's pixels for each of the network's, along x and y.
+    Outer boxes lie `margin` deviations outside each edge.
     """
     class_ids = clusters.class_ids
 
@@ -90,7 +93,7 @@ def estimate(
     log_variances = by_class(calibration.class_edge_biases)[:, None] + calibration.edge_biases
     for edge_feature, weight in calibration.edge_weights.items():
         log_variances += weight * edges[edge_feature]
-    boxes = clusters.boxes * (*zoom, *zoom)
+    boxes = clusters.boxes * (letterbox.zoom * 2)
     deviations = np.exp(log_variances / 2) * edge_scales(boxes)
 
     features = score_features(clusters, edges)
@@ -101,6 +104,7 @@ def estimate(
     return Detections(
         boxes=boxes,
         box_covariances=deviations[:, :, None] * deviations[:, None] * calibration.correlations,
+        outer_boxes=outer_boxes(boxes, margin * deviations, letterbox.image_size),
         scores=1 / (1 + np.exp(-logits)),
         class_ids=class_ids,
         class_probabilities=clusters.probabilities,

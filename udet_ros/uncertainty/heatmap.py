@@ -9,15 +9,22 @@ from udet_ros.utils.arrays import Floats
 
 CELL = 16
 """The side of a grid cell, in the network's input pixels. A box covers each cell it touches."""
+REDUCTION = 4
+"""The side of a published map's cell, in the image's pixels."""
 
 _SMOOTHING_PX = 6.0
-_REDUCTION = 4
 
 
 def grid_shape(input_size: tuple[int, int]) -> tuple[int, int]:
     """Return the rows and columns of cells that cover an input of this width and height."""
     width, height = input_size
     return math.ceil(height / CELL), math.ceil(width / CELL)
+
+
+def map_shape(image_size: tuple[int, int]) -> tuple[int, int]:
+    """Return the rows and columns of a published map, for an image of this width and height."""
+    width, height = image_size
+    return math.ceil(height / REDUCTION), math.ceil(width / REDUCTION)
 
 
 def rasterise(boxes: Floats, values: Floats, rows: int, columns: int) -> Floats:
@@ -39,7 +46,7 @@ def smoothed(grid: Floats, content_size: tuple[int, int], image_size: tuple[int,
         content_size: The width and height that the image has in the network's input.
         image_size: The image's own width and height.
     """
-    width, height = (math.ceil(side / _REDUCTION) for side in image_size)
+    height, width = map_shape(image_size)
     blurred = cv2.GaussianBlur(grid, (3, 3), _SMOOTHING_PX / CELL)
     across, down = CELL * width / content_size[0], CELL * height / content_size[1]
     padded = cv2.resize(blurred, None, fx=across, fy=down)

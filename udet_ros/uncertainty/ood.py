@@ -1,11 +1,13 @@
-"""The out-of-distribution check: does a frame show anything, and is it like the calibration's?
+"""The out-of-distribution check: is a frame's view clear, upright and like the calibration's?
 
-With f the scene features, and m, W and `limit` from `FeatureStatistics`:
+With f the scene features, m, W and `limit` from `FeatureStatistics`, and the shares of `View`:
 
     distance = |W (f - m)|                      (Mahalanobis)
-    trust    = 1 / (1 + (distance / limit)^4)   (0.5 at the limit)
+    excess   = max(distance / limit, blocked / 0.05, inverted / 0.3)
+    trust    = 1 / (1 + excess^4)               (0.5 where the worst of the three is at its limit)
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import cv2
@@ -13,11 +15,40 @@ import numpy as np
 
 from udet_ros.structures.calibration import FeatureStatistics
 from udet_ros.structures.detections import State
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
 
 _MIN_CONTRAST = 3.0
 """Grey levels. An image with less local contrast than this shows nothing."""
+_MAX_BLOCKED = 0.05
+_MAX_INVERTED = 0.3
+
+
+class View(NamedTuple):
+    """The shares of the image, from 0 to 1, that the source takes to be faulty."""
+
+    blocked: float
+    """By dirt, a smear or glare."""
+    inverted: float
+    """Upside down, or on its side."""
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether enough is hidden to degrade the frame."""
+        return self.blocked > _MAX_BLOCKED
+
+    @property
+    def is_inverted(self) -> bool:
+        """Whether enough is not upright to degrade the frame."""
+        return self.inverted > _MAX_INVERTED
+
+    @classmethod
+    def of(cls, maps: Mapping[str, Floats], letterbox: Letterbox) -> "View | None":
+        """Count the cells whose logit is positive, or return None if there are no such maps."""
+        if not all(name in maps for name in cls._fields):
+            return None
+        return cls(*(float((letterbox.content(maps[name]) > 0).mean()) for name in cls._fields))
 
 
 class Verdict(NamedTuple):
@@ -49,8 +80,10 @@ class OodDetector:
             self._mean = np.array(statistics.mean)
             self._whitening = np.array(statistics.whitening)
 
-    def __call__(self, contrast: float, features: Floats | None) -> Verdict:
-        """Take an image's `local_contrast` and its F scene features, if the source has any."""
+    def __call__(
+        self, contrast: float, features: Floats | None, view: View | None = None
+    ) -> Verdict:
+        """Take an image's `local_contrast`, and its F scene features and view if there are any."""
         if contrast < _MIN_CONTRAST:
             return Verdict(0.0, "blind")
         if self._statistics is None or features is None:
@@ -61,5 +94,8 @@ class OodDetector:
                 f"and this model gives {len(features)}"
             )
         distance = np.linalg.norm(self._whitening @ (features - self._mean))
-        trust = float(1 / (1 + (distance / self._statistics.limit) ** 4))
+        excess = float(distance) / self._statistics.limit
+        if view:
+            excess = max(excess, view.blocked / _MAX_BLOCKED, view.inverted / _MAX_INVERTED)
+        trust = 1 / (1 + excess**4)
         return Verdict(trust, "ok" if trust >= 0.5 else "degraded")

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from udet_ros.structures.boxes import OUTWARD
 from udet_ros.structures.detections import Result
 from udet_ros.structures.gaussians import INTERVAL_90
 from udet_ros.utils.arrays import Floats, Image
@@ -14,7 +15,6 @@ FULL_SCALE = 0.01
 _MAX_OPACITY = 0.6
 _BAND_OPACITY = 0.25
 _ALARM = (40, 40, 220)
-_OUTWARD = np.array([-1, -1, 1, 1])
 
 # Look-up tables over 256 levels of heat: blended = image * transmission / 255 + tint.
 _OPACITIES = _MAX_OPACITY * np.minimum(np.linspace(0, 1.5, 256), 1)[:, None, None]
@@ -28,7 +28,7 @@ def draw_overlay(image: Image, result: Result) -> Image:
     picture = _tinted(image, result.heatmap)
     scale = max(image.shape[0] / 540, 1)
     found = result.detections
-    margins = INTERVAL_90 * found.edge_deviations * _OUTWARD
+    margins = INTERVAL_90 * found.edge_deviations * OUTWARD
     rows = zip(result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True)
     for label, score, class_id, box, margin in reversed(list(rows)):
         colour = class_colour(class_id)

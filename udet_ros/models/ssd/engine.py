@@ -10,11 +10,11 @@ from udet_ros import uncertainty
 from udet_ros.backends.backend import Backend, ModuleSpec
 from udet_ros.backends.cache import code_digest
 from udet_ros.backends.devices import Runtime
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Image
 
 if TYPE_CHECKING:

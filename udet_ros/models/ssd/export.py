@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 import torch
 
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.inference import InferenceModule
 from udet_ros.structures.detections import Candidates
+from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from udet_ros.models.letterbox import Letterbox
 from udet_ros.models.ssd.architecture import GREY, STRIDES
+from udet_ros.structures.letterbox import Letterbox
 
 
 @pytest.mark.parametrize(

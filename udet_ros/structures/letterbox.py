@@ -7,7 +7,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from udet_ros.utils.arrays import Image
+from udet_ros.utils.arrays import Floats, Image
 
 PADDING_GREY = 114
 _SIDE_MULTIPLE = 32
@@ -47,6 +47,11 @@ class Letterbox:
     def zoom(self) -> tuple[float, float]:
         """Image pixels for each input pixel, along x and y."""
         return self.image_size[0] / self.content_size[0], self.image_size[1] / self.content_size[1]
+
+    def content(self, grid: Floats) -> Floats:
+        """Return the cells of a grid over the whole input that show any of the image."""
+        columns, rows = np.ceil(np.multiply(grid.shape[::-1], self.content_size) / self.input_size)
+        return grid[: int(rows), : int(columns)]
 
     def resize(self, image: Image) -> Image:
         """Return the image at the content size. One that has it already is not copied."""
