@@ -50,6 +50,22 @@ def test_poses_are_metric_and_orientation_is_unknown(detector):
     assert sorted(marker.ns for marker in rest) == ["ellipses", "labels", "objects"]
 
 
+def test_the_grid_has_the_images_stamp_and_the_car_in_the_right_cell(detector):
+    messages = messages_of(detector, camera=pinhole(), extrinsics=Extrinsics(1.65))
+    grid, position = messages["risk_grid"], messages["uncertain_detections"].detections[0].position
+    assert grid.header.stamp.nanosec == 5
+    row, column = divmod(int(grid.data.argmax()), grid.info.width)
+    corner = np.array([grid.info.origin.position.x, grid.info.origin.position.y])
+    cell = corner + grid.info.resolution * np.array([column, row])
+    np.testing.assert_allclose(cell, (position.z, -position.x), atol=1.5)
+
+
+def test_a_first_position_has_no_velocity(detector):
+    (own,) = messages_of(detector, camera=pinhole())["uncertain_detections"].detections
+    assert own.position_covariance[::4].max() < 100
+    assert own.velocity_covariance[::4].min() >= 1e9
+
+
 def test_outer_boxes_and_the_miss_map_carry_the_results_values(detector):
     messages = messages_of(detector)
     outer, miss_map = messages["outer_boxes"], messages["miss_map"]

@@ -8,6 +8,7 @@ from udet_ros.scene.localization import Positions
 from udet_ros.scene.tracking import KalmanTracker
 from udet_ros.settings import CameraSettings
 from udet_ros.structures.camera import Frame
+from udet_ros.structures.transforms import LEVEL
 
 TENTH = 10**8
 BLANK = np.zeros((375, 1242, 3), np.uint8)
@@ -106,3 +107,20 @@ def test_a_car_on_the_left_lies_at_positive_y_and_the_bonnet_is_masked(detector)
 
 def test_a_blind_frame_gives_a_grid_that_is_all_unknown(detector):
     assert (scene_of(detector, state="blind").grid == -1).all()
+
+
+def test_a_footprint_is_as_long_along_the_road_as_its_object():
+    covariances, sizes = np.diag([1.0, 2, 9])[None], np.array([[1.8, 1.5, 4.2]])
+    placed = Positions(np.array([True]), np.array([[-3.0, 1, 20]]), covariances, sizes)
+    footprints = Footprints.of(placed, LEVEL)
+    assert (footprints.centres.tolist(), footprints.sizes.tolist()) == ([[20, 3]], [[4.2, 1.8]])
+    assert footprints.covariances.tolist() == [[[9, 0], [0, 1]]]
+
+
+def test_a_new_image_size_starts_new_tracks(detector):
+    pipeline, found = Pipeline(detector), detections_of([300, 185, 400, 245])
+    ids = [
+        pipeline.build_scene(Frame(BLANK, tenth * TENTH), result_of(found, size)).tracks.ids[0]
+        for tenth, size in enumerate([(1242, 375), (1242, 375), (1920, 1080)], 1)
+    ]
+    assert ids == [1, 1, 2]

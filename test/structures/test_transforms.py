@@ -29,3 +29,16 @@ def test_a_frame_that_is_not_optical_or_not_linked_has_no_extrinsics():
     assert body.extrinsics("camera_link") is None
     cycle = TransformTree([Transform("a", "b", raised), Transform("b", "a", raised)])
     assert cycle.extrinsics("a") is None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_lookup_between_two_branches_takes_points_across(seed):
+    random = np.random.default_rng(seed)
+    left, right = (
+        RigidTransform.from_components(random.normal(size=3), Rotation.random(rng=random))
+        for _ in range(2)
+    )
+    tree = TransformTree([Transform("body", "left", left), Transform("body", "right", right)])
+    point = random.normal(size=3)
+    in_left = tree.lookup("left", "right").apply(point)
+    np.testing.assert_allclose(left.apply(in_left), right.apply(point))
