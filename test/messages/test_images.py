@@ -1,11 +1,15 @@
+import io
 import struct
 import subprocess
 import sys
 import zlib
+from contextlib import suppress
 
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
+from support import SEEDS
 
 from udet_ros import UdetError
 from udet_ros.messages.images import decode_file, decode_message
@@ -67,6 +71,58 @@ def test_colours_are_right_in_every_encoding(encoding, padding):
     assert np.abs(image.astype(int) - BGR).max() <= 2
 
 
+@pytest.mark.parametrize("padding", [0, 6])
+@pytest.mark.parametrize(
+    ("encoding", "order", "rows", "pairs"),
+    [("nv12", "uv", 4, 621), ("nv21", "vu", 4, 621), ("nv24", "uv", 8, 1242)],
+)
+def test_colours_are_right_in_semi_planar_yuv(encoding, order, rows, pairs, padding):
+    luma = np.pad(packed_yuv("yyyy")[..., 0], ((0, 0), (0, padding)))
+    chroma = np.tile(packed_yuv(order * 2)[0, 0], (rows, pairs + padding * pairs // 1242))
+    data = np.concatenate([luma.ravel(), chroma.ravel()])
+    for step in (1242 + padding, len(data) // 8):
+        image = decode_message(raw(BGR, encoding, step=step, data=data))
+        assert np.abs(image.astype(int) - BGR).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("form", "pixels"),
+    [
+        ("rgb8; png compressed bgr8", BGR),
+        ("rgb8; png compressed rgb8", ENCODED["rgb8"]),
+        ("bayer_grbg8; png compressed ", bayer("grbg")),
+        ("bayer_rggb8; png compressed mono8", bayer("rggb")),
+        ("bayer_rggb8; png compressed bgr8", BGR),
+    ],
+)
+def test_a_compressed_images_format_gives_its_pixel_layout(form, pixels):
+    assert np.array_equal(decode_message(compressed(cv2.imencode(".png", pixels)[1], form)), BGR)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_fields_give_an_image_or_a_clear_error(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(300):
+        encoding = random.choice([*ENCODED, "nv12", "nv21", "nv24", "mono16", "bayer_rggb16"])
+        width, height, step, length = random.integers((6, 6, 30, 200)).tolist()
+        data = random.integers(256, size=length, dtype=np.uint8)
+        message = raw(BGR, encoding, width=width, height=height, step=step, data=data)
+        with suppress(UdetError):
+            image = decode_message(message)
+            assert (image.shape, image.dtype) == ((height, width, 3), np.uint8)
+
+
+def test_a_jpeg_may_have_a_trailer_but_a_thumbnail_does_not_hide_a_cut():
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    file = io.BytesIO()
+    thumbnail = cv2.imencode(".jpg", noise[:8, :8])[1].tobytes()
+    PIL.Image.fromarray(noise).save(file, "JPEG", comment=thumbnail)
+    whole = file.getvalue()
+    assert np.array_equal(decode_file(whole + b"ftyp\xff\xda"), decode_file(whole))
+    with pytest.raises(UdetError, match="cut off"):
+        decode_file(whole[:-500])
+
+
 def test_row_padding_changes_no_pixel():
     image = np.random.default_rng(0).integers(256, size=BGR.shape, dtype=np.uint8)
     assert np.array_equal(decode_message(raw(image, "bgr8", padding=2)), image)
@@ -101,6 +157,8 @@ def test_compressed_images(suffix, grey):
         (raw(packed_yuv("yuyv")[:, :5].copy(), "yuyv"), "cannot be 5x8"),
         (compressed(b"", "16UC1; compressedDepth png"), "depth image"),
         (compressed(b""), "not a whole"),
+        (compressed(b"\0\0\0\1", "h264"), "'h264' is a video stream"),
+        (raw(BGR[..., 0].copy(), "nv12"), "data has 9936 bytes"),
     ],
 )
 def test_a_bad_message_names_its_fault(message, cause):

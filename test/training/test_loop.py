@@ -187,6 +187,13 @@ def test_overlapping_splits_are_refused(tmp_path, caplog):
     assert "overlaps the split val" in caplog.text
 
 
+def test_a_failed_calibration_fails_the_command_and_keeps_the_model(tmp_path, caplog):
+    data = write_kitti(tmp_path / "data", {"train": ["1"], "calib": ["2"]})
+    assert train(data, tmp_path / "run", "--steps=2") == 1
+    assert "calibration failed: too few frames" in caplog.text
+    assert Model.load(tmp_path / "run/model.safetensors").header.provenance["training_frames"] == 1
+
+
 def test_fine_tuning_on_a_users_classes_is_one_command(tmp_path, street):
     write_manifest(tmp_path / "mine", ["car", "cone"])
     write_example(tmp_path / "mine", "a", street, detections_of([20, 20, 60, 90], class_id=1))

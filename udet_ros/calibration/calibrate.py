@@ -9,7 +9,7 @@ from udet_ros.calibration.detections import fit_method
 from udet_ros.calibration.fitting import sample_weights
 from udet_ros.calibration.ood import fit_feature_statistics
 from udet_ros.calibration.positions import fit_ranges, fit_size_priors, published_size_priors
-from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.datasets.frames import LabelledFrame, sequences
 from udet_ros.detector import Detector, RawOutput
 from udet_ros.evaluation.inference import uncut_results
 from udet_ros.evaluation.positions import match_positions
@@ -71,7 +71,7 @@ def _feature_statistics(
         return None
     return fit_feature_statistics(
         np.array([output.scene_features for output in outputs], float),
-        [frame.drive for frame in frames],
+        sequences(frames),
         sample_weights(frames, np.arange(len(frames))),
     )
 

@@ -24,7 +24,7 @@ from udet_ros.calibration.fitting import (
     weighted_quantile,
 )
 from udet_ros.calibration.miss_map import fit_miss_map
-from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.datasets.frames import LabelledFrame, sequences
 from udet_ros.detector import RawOutput
 from udet_ros.evaluation.matching import LOWEST_CUT, MatchedDetections, match_frames
 from udet_ros.structures.boxes import edge_scales
@@ -107,7 +107,7 @@ def fit_method(
         classes,
         sample_weights(frames, true.frame_ids),
     )
-    folds = drive_folds([frame.drive for frame in frames])[true.frame_ids]
+    folds = drive_folds(sequences(frames))[true.frame_ids]
     calibration = MethodCalibration.checked(fields | edge_fit.cross_validated(folds), method)
 
     found = found_under(calibration)

@@ -33,7 +33,10 @@ def calibrate_model(
     progress: Progress,
     size_labels: Sequence[Annotations] = (),
 ) -> Model:
-    """Return the model with a new calibration, fitted to the precision that CPUs will run."""
+    """Return the model with a new calibration, fitted to what the settings' device runs.
+
+    With `auto` that is a CPU, whose int8 has the larger errors.
+    """
     require_frames(frames)
     quantised, outputs = _quantise_if_accurate(model, frames, settings, progress)
     calibration = calibrate(Detector.of(quantised, settings), frames, outputs, size_labels)
@@ -66,7 +69,14 @@ def _quantise_if_accurate(
     _log.info(
         "AP is %.1f in float and %.1f in int8, so CPUs will run %s", float_ap, int8_ap, precision
     )
-    return (quantised, int8_outputs) if accurate else (plain, outputs)
+    if not accurate:
+        return plain, outputs
+    if settings.device.startswith("cuda"):
+        _log.info(
+            "fitting to %s; on a CPU, error bars will be a little small", detector.model.backend
+        )
+        return quantised, outputs
+    return quantised, int8_outputs
 
 
 def _infer(

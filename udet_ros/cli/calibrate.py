@@ -55,9 +55,10 @@ def calibrated(
 ) -> "Model":
     """Calibrate on the named split, which the model must not have been trained on."""
     from udet_ros.calibration.ssd import calibrate_model
-    from udet_ros.datasets.splits import read_split, refuse_overlap
+    from udet_ros.datasets.splits import check_labels, read_split, refuse_overlap
 
     split = read_split(data, name)
+    check_labels(split, model.classes)
     trained_on = model.header.provenance.get("training_drives", ())
     refuse_overlap(split, name, trained_on, "the model's training frames")
     return calibrate_model(model, split.frames, settings, shared.progress, sizes)

@@ -113,12 +113,13 @@ def _score_files(labels: Path, results: Path) -> dict[str, Any]:
 
 
 def _score_model(options: shared.Options) -> tuple[dict[str, Any], str]:
-    from udet_ros.datasets.splits import read_split, refuse_overlap
+    from udet_ros.datasets.splits import check_labels, read_split, refuse_overlap
     from udet_ros.evaluation.report import build_report, evaluate
 
     if options.out:
         from udet_ros.evaluation.page import render
     split, detector = read_split(options.data, options.split), shared.load_detector(options)
+    check_labels(split, detector.model.classes)
     for use in () if options.allow_seen else ("training", "calibration"):
         seen = detector.provenance.get(f"{use}_drives", ())
         refuse_overlap(split, options.split, seen, f"the model's {use} frames (see --allow-seen)")

@@ -68,7 +68,7 @@ def run(options: shared.Options) -> None:
     refuse_existing(target)
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
     split = read_split(options.data, options.split)
-    for name in _HELD_OUT if options.data.suffix.lower() != ".json" else ():
+    for name in () if split.undivided else _HELD_OUT:
         with suppress(NoSuchSplitError):
             if name != options.split:
                 held = read_split(options.data, name).drives
@@ -92,12 +92,18 @@ def run(options: shared.Options) -> None:
 
         model = train(split, recipe, checkpoint, context, report, start)
         bar.close()
-    if context.is_main:
-        try:
-            sizes = [frame.objects for frame in split.frames]
-            model = calibrated(model, options.data, "calib", settings, sizes)
-        except UdetError as error:
-            _log.warning("the model is not calibrated (%s); run `udet calibrate`", error)
+    if not context.is_main:
+        return
+    try:
+        if split.undivided:
+            raise NoSuchSplitError(f"{options.data} has no splits")
+        sizes = [frame.objects for frame in split.frames]
+        model = calibrated(model, options.data, "calib", settings, sizes)
+    except NoSuchSplitError as error:
+        _log.warning("the model is not calibrated (%s); run `udet calibrate`", error)
+    except UdetError as error:
+        raise UdetError(f"the model is trained, but calibration failed: {error}") from error
+    finally:
         model.save(target)
         _log.info("wrote %s", target)
 

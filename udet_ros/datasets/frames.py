@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from udet_ros.io.images import natural_order
 from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.camera import CameraInfo
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Bools
 from udet_ros.utils.errors import UdetError
+
+_STRETCHES = 10
 
 
 class NoSuchSplitError(UdetError):
@@ -67,8 +70,25 @@ class Split:
 
     frames: list[LabelledFrame]
     classes: tuple[str, ...]
+    undivided: bool = False
+    """Whether its data set has no splits, and so gives these same frames under any name."""
 
     @property
     def drives(self) -> list[str]:
         """Each frame's drive, once."""
         return sorted({frame.drive for frame in self.frames})
+
+
+def sequences(frames: Sequence[LabelledFrame]) -> list[str]:
+    """Name a group for each frame, such that near copies of a frame fall in the same group.
+
+    The group is the recording. Frames of a set that names none are cut into ten stretches in the
+    order of their file names, since frames that were taken from a video sort in time.
+    """
+    groups = [frame.recording for frame in frames]
+    for dataset in {frame.dataset for frame in frames}:
+        unknown = [i for i, f in enumerate(frames) if f.dataset is dataset and not f.recording]
+        unknown.sort(key=lambda i: (frames[i].image.parent, natural_order(frames[i].image)))
+        for rank, index in enumerate(unknown):
+            groups[index] = f"{dataset.name} stretch {rank * _STRETCHES // len(unknown)}"
+    return groups

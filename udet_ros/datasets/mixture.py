@@ -54,6 +54,9 @@ def read_mixture(path: Path, split: str, read_set: Callable[[Path, str], Split])
         except NoSuchSplitError as error:
             absent.append(f"{name} ({error})")
             continue
+        if found.undivided and split != "train":
+            absent.append(f"{name} (it has no splits, so all of it is for training)")
+            continue
         class_map = ClassMap(entry.classes, mixture.classes, f"{path}: {name}")
         dataset = LabelSet(name, entry.weight, class_map.meanings(found.classes))
         frames += [

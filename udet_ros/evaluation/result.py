@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.datasets.frames import LabelledFrame, sequences
 from udet_ros.evaluation import metrics
 from udet_ros.evaluation.average_precision import (
     BENCHMARK_CLASSES,
@@ -91,7 +91,7 @@ class EvaluationResult:
 
     def headline_with_intervals(self) -> Table:
         """Return each headline metric with its 90% interval, from resampling whole drives."""
-        drives, drive_ids = np.unique([frame.drive for frame in self.frames], return_inverse=True)
+        drives, drive_ids = np.unique(sequences(self.frames), return_inverse=True)
         count, draws = len(drives), []
         if count > 1:
             resamples = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
@@ -135,7 +135,7 @@ class EvaluationResult:
         groups = {"all": true.correct}
         groups |= {name: true.class_ids == number for number, name in enumerate(self.classes)}
         table = {name: metrics.outer_box_metrics(true[rows]) for name, rows in groups.items()}
-        drives = np.array([frame.drive for frame in self.frames])[true.frame_ids]
+        drives = np.array(sequences(self.frames))[true.frame_ids]
         names, counts = np.unique(drives, return_counts=True)
         by_drive = [
             metrics.outer_box_metrics(true[drives == name])

@@ -1,5 +1,6 @@
 """One process's place in a training run, which `torchrun` may spread over several."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from torch import distributed
 
 from udet_ros.backends.devices import choose_device
 from udet_ros.utils.errors import UdetError
+
+_log = logging.getLogger(__name__)
 
 
 class DistributedContext(NamedTuple):
@@ -36,7 +39,10 @@ class DistributedContext(NamedTuple):
 @contextmanager
 def join_processes(device_name: str) -> Iterator[DistributedContext]:
     """Join the other processes, if `torchrun` started this one."""
-    device = torch.device(choose_device(device_name)[0])
+    name, warning = choose_device(device_name)
+    if warning:
+        _log.warning(warning)
+    device = torch.device(name)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield DistributedContext(device)
         return
