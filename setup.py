@@ -77,6 +77,7 @@ setup(
     install_requires=[
         "lz4>=4.4",
         "mcap>=1.7",
+        "zstandard>=0.25",
         "numpy>=1.26",
         "opencv-python-headless>=4.11",
         "openvino>=2026.5; platform_machine in 'x86_64 AMD64'",

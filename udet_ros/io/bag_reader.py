@@ -1,23 +1,22 @@
-"""Reading a ROS 1 or ROS 2 bag, which may be split or damaged: its messages and its frames."""
+"""Reading the messages of a ROS 1 or ROS 2 bag, which may be split, compressed or damaged."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import zstandard
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
 
 from udet_ros.io.bag_salvage import Record, salvage
-from udet_ros.io.frame_source import BAG_SUFFIXES, ROS1_SUFFIXES, ReadErrors, Source
+from udet_ros.io.frame_source import ROS1_SUFFIXES, ReadErrors, is_bag_file
 from udet_ros.io.images import natural_order
-from udet_ros.io.kitti_raw import BASE_ON_GROUND, CAMERA_NAMES
-from udet_ros.messages.common import info_topic, read_camera_info, read_stamp, read_transforms
-from udet_ros.messages.images import IMAGE_TYPES, decode_message, is_depth
 from udet_ros.messages.stored import typestore
-from udet_ros.structures.camera import Frame
-from udet_ros.structures.transforms import FOOTPRINT_FRAME, TransformTree
 from udet_ros.utils.errors import UdetError
 
 
@@ -29,35 +28,29 @@ class Bag:
         self.counts: Counter[tuple[str, str]] = Counter()
         """The number of messages, by topic and type."""
         self._parts: dict[Path, bool] = {}  # Whether each one's index can be read.
-        files = sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path]
-        files = [file for file in files if file.suffix in BAG_SUFFIXES]
-        if folders := [file.name for file in files if file.is_dir()]:
-            raise UdetError(f"{path} holds whole bags; name one: {', '.join(folders)}")
-        has_metadata = (path / "metadata.yaml").exists()
-        fault = self._index(path) if has_metadata else "no metadata"
+        files, metadata = _storage_files(path), path / "metadata.yaml"
+        if not metadata.exists():
+            fault = "no metadata"
+        elif unlisted := [f.name for f in files if f.name.encode() not in metadata.read_bytes()]:
+            fault = f"it does not list {unlisted[0]}"
+        else:
+            fault = self._index(path)
         if fault:
             for file in files:
                 self._add_file(file)
         if not self.counts.total():
             cause = "" if files else f": {fault}"
             raise UdetError(f"no message can be read from {path}{cause}")
-        if fault and has_metadata and all(self._parts.values()):
+        if fault and metadata.exists() and all(self._parts.values()):
             errors.add(f"{path} does not match its metadata.yaml ({fault}); reading its files")
-
-        self._ros1 = bool(files) and files[0].suffix in ROS1_SUFFIXES
-        self._types = get_typestore(Stores.ROS1_NOETIC) if self._ros1 else typestore()
-        if self._ros1:
-            fields = "geometry_msgs/TransformStamped[] transforms"
-            self._types.register(get_types_from_msg(fields, "tf2_msgs/msg/TFMessage"))
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[Record, Any]]:
         """Yield the messages of these topics in the order of recording."""
-        decode = self._types.deserialize_ros1 if self._ros1 else self._types.deserialize_cdr
-        for part, indexed in self._parts.items():
+        for part, indexed in self._parts.items() if topics else ():
             for record in self._read(part, topics) if indexed else _salvaged(part):
                 if record.topic in topics:
                     try:
-                        message = decode(record.data, record.type)
+                        message = _deserialise(record)
                     except Exception as error:
                         self._errors.add(f"{part}: a message on {record.topic} is damaged: {error}")
                     else:
@@ -76,22 +69,55 @@ class Bag:
         return ""
 
     def _add_file(self, file: Path) -> None:
-        if fault := self._index(file):
-            found = Counter((record.topic, record.type) for record in _salvaged(file))
-            self.counts += found
-            self._parts[file] = False
+        part = self._unpacked(file) if file.suffix == ".zstd" else file
+        fault = self._index(part)
+        if not fault:
+            return
+        found: Counter[tuple[str, str]] = Counter()
+        with suppress(Exception):
+            for record in salvage(part):
+                found[record.topic, record.type] += 1
+            if part.suffix == ".mcap":  # It was read to its footer, so rosbags only disliked it.
+                fault = ""
+        self.counts += found
+        self._parts[part] = False
+        if fault:
             self._errors.add(
                 f"{file} is cut off or damaged ({fault}); {found.total()} messages can be read"
             )
 
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="udet-bag-")
+
+    def _unpacked(self, file: Path) -> Path:
+        """Decompress as much of a part as there is, into a file that lasts as long as this bag."""
+        plain = Path(self._scratch.name) / file.stem
+        with file.open("rb") as source, plain.open("wb") as target:
+            try:
+                zstandard.ZstdDecompressor().copy_stream(source, target)
+            except zstandard.ZstdError as error:
+                self._errors.add(f"{file} is damaged: {error}")
+        return plain
+
     def _read(self, part: Path, topics: Collection[str]) -> Iterator[Record]:
         try:
             with _reader(part) as reader:
+                encoding = "ros1" if isinstance(reader, rosbag1.Reader) else "cdr"
                 if wanted := [link for link in reader.connections if link.topic in topics]:
                     for link, time, data in reader.messages(wanted):
-                        yield Record(link.topic, link.msgtype, time, data)
+                        yield Record(link.topic, link.msgtype, time, data, encoding)
         except Exception as error:
             self._errors.add(f"{part} is damaged, and the rest of it is lost: {error}")
+
+
+def _storage_files(path: Path) -> list[Path]:
+    """Return a bag's parts in order. A part that was being compressed counts once, as it was."""
+    files = list(filter(is_bag_file, path.iterdir())) if path.is_dir() else [path]
+    if folders := sorted(file.name for file in files if file.is_dir()):
+        raise UdetError(f"{path} holds whole bags; name one: {', '.join(folders)}")
+    files = [file for file in files if file.suffix != ".zstd" or file.with_suffix("") not in files]
+    return sorted(files, key=natural_order)
 
 
 def _reader(part: Path) -> rosbag1.Reader | rosbag2.Reader:
@@ -104,78 +130,18 @@ def _salvaged(file: Path) -> Iterator[Record]:
         yield from salvage(file)
 
 
-def open_bag(path: Path, topic: str | None) -> Source:
-    """Open an image topic. Without `topic`, the bag must have exactly one camera."""
-    errors = ReadErrors()
-    bag = Bag(path, errors)
-    image_counts = {name: n for (name, kind), n in bag.counts.items() if n and kind in IMAGE_TYPES}
-    image_topic = _choose_image_topic(bag, path, sorted(image_counts), topic)
-    info_topics, tree = _info_topics(bag, image_topic), _static_transforms(bag)
-
-    def frames() -> Iterator[Frame]:
-        # A CameraInfo is often recorded just after its image, so the first is read in advance.
-        camera = next((read_camera_info(message) for _, message in bag.messages(info_topics)), None)
-        number = -1
-        for record, message in bag.messages([image_topic, *info_topics]):
-            if record.topic != image_topic:
-                camera = read_camera_info(message)
-                continue
-            number += 1
-            try:
-                image = decode_message(message)
-            except UdetError as error:
-                errors.add(f"{path}: message {number} on {image_topic}: {error}")
-                continue
-            yield Frame(
-                image,
-                stamp=read_stamp(message.header) or record.time,
-                frame_id=message.header.frame_id,
-                name=f"{number:06d}",
-                camera=camera.on_topic(image_topic) if camera else None,
-                extrinsics=tree.extrinsics(message.header.frame_id),
-            )
-
-    return Source(frames, image_counts[image_topic], errors, list(tree))
+def _deserialise(record: Record) -> Any:
+    if record.encoding == "ros1":
+        return _ros1_typestore().deserialize_ros1(record.data, record.type)
+    data = record.data
+    if data[:4] == zstandard.FRAME_HEADER:  # Only the metadata says that messages are compressed.
+        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+    return typestore().deserialize_cdr(data, record.type)
 
 
-def _info_topics(bag: Bag, image_topic: str) -> list[str]:
-    """Return the CameraInfo topic of an image topic, as a list that is empty if there is none."""
-    # The RealSense SDK keeps `Color_0/info/camera_info` beside `Color_0/image/data`.
-    realsense = image_topic.removesuffix("image/data") + "info/camera_info"
-    for name in (info_topic(image_topic), realsense):
-        if bag.counts[name, "sensor_msgs/msg/CameraInfo"]:
-            return [name]
-    return []
-
-
-def _static_transforms(bag: Bag) -> TransformTree:
-    messages = bag.messages(["/tf_static"])
-    tree = TransformTree(link for _, message in messages for link in read_transforms(message))
-    from_kitti2bag = any(link.child in CAMERA_NAMES for link in tree)
-    if from_kitti2bag and FOOTPRINT_FRAME not in tree.ancestors("base_link"):
-        return TransformTree([*tree, BASE_ON_GROUND])
-    return tree
-
-
-def _choose_image_topic(bag: Bag, path: Path, topics: list[str], wanted: str | None) -> str:
-    if not topics:
-        others = ", ".join(sorted(name for name, _ in bag.counts))
-        raise UdetError(f"{path} has no images; its topics are {others}")
-    if wanted:
-        for topic in topics:
-            if topic.lstrip("/") == wanted.lstrip("/"):
-                return topic
-        raise UdetError(f"{path} has no images on {wanted}; it has them on {', '.join(topics)}")
-    cameras = [topic for topic in topics if _is_camera(bag, topic, topics)] or topics
-    if len(cameras) > 1:
-        raise UdetError(f"{path} has several cameras; choose with --topic: {', '.join(cameras)}")
-    return cameras[0]
-
-
-def _is_camera(bag: Bag, topic: str, topics: list[str]) -> bool:
-    """Tell a camera's own topic from a depth stream and from the compressed copy of another."""
-    is_copy = topic.endswith("/compressed") and topic.removesuffix("/compressed") in topics
-    if is_copy or "depth" in topic.lower():
-        return False
-    first = next((message for _, message in bag.messages([topic])), None)
-    return first is not None and not is_depth(first)
+@cache
+def _ros1_typestore() -> Typestore:
+    store = get_typestore(Stores.ROS1_NOETIC)
+    fields = "geometry_msgs/TransformStamped[] transforms"
+    store.register(get_types_from_msg(fields, "tf2_msgs/msg/TFMessage"))
+    return store

@@ -1,4 +1,4 @@
-"""Reading bag files from the front, for those whose end, with the index, was never written."""
+"""Reading bag files from the front: those whose index was never written, and others' MCAP files."""
 
 import bz2
 import sqlite3
@@ -33,6 +33,8 @@ class Record(NamedTuple):
     time: int
     """When it was recorded, in nanoseconds."""
     data: bytes
+    encoding: str = "cdr"
+    """`cdr` or `ros1`. An MCAP file may have others."""
 
 
 def salvage(path: Path) -> Iterator[Record]:
@@ -53,9 +55,13 @@ def _mcap(path: Path) -> Iterator[Record]:
             if isinstance(record, Schema):
                 schemas[record.id] = record.name
             elif isinstance(record, Channel):
-                channels[record.id] = record.topic, schemas[record.schema_id]
+                channels[record.id] = record
             elif isinstance(record, Message):
-                yield Record(*channels[record.channel_id], record.log_time, record.data)
+                channel = channels[record.channel_id]
+                kind, encoding = schemas[channel.schema_id], channel.message_encoding
+                if encoding == "ros1":
+                    kind = full_name(kind)
+                yield Record(channel.topic, kind, record.log_time, record.data, encoding)
 
 
 def _sqlite(path: Path) -> Iterator[Record]:
@@ -80,7 +86,8 @@ def _ros1(path: Path) -> Iterator[Record]:
                 connections[header[b"conn"]] = header[b"topic"].decode(), name
             elif header[b"op"] == _MESSAGE:
                 seconds, nanoseconds = struct.unpack("<II", header[b"time"])
-                yield Record(*connections[header[b"conn"]], seconds * 10**9 + nanoseconds, data)
+                time = seconds * 10**9 + nanoseconds
+                yield Record(*connections[header[b"conn"]], time, data, "ros1")
 
 
 def _ros1_records(stream: BinaryIO) -> Iterator[tuple[dict[bytes, bytes], bytes]]:

@@ -1,5 +1,6 @@
 """Writing ROS 2 bags: of any messages, and of a KITTI drive."""
 
+import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,7 +72,7 @@ def create_bag(path: Path, storage: Storage = "mcap") -> Iterator[BagWriter]:
             Writer(scratch, version=version, storage_plugin=plugin) as bag,
         ):
             yield BagWriter(bag)
-    except apsw.Error as error:
+    except (apsw.Error, sqlite3.Error) as error:
         raise UdetError(f"cannot write {path}: {error}") from error
 
 

@@ -14,10 +14,15 @@ from udet_ros.utils.errors import UdetError
 _log = logging.getLogger(__name__)
 
 ROS1_SUFFIXES = (".bag", ".active")
-BAG_SUFFIXES = (*ROS1_SUFFIXES, ".mcap", ".db3")
+_BAG_SUFFIXES = (*ROS1_SUFFIXES, ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 DEFAULT_FPS = 10.0
 FIRST_STAMP = 10**9
 """For frames that have no stamp of their own. To tf2, a stamp of zero means `the latest`."""
+
+
+def is_bag_file(path: Path) -> bool:
+    """Tell a bag's storage file by its name. Hidden files, such as macOS's `._` ones, are not."""
+    return path.name.endswith(_BAG_SUFFIXES) and not path.name.startswith(".")
 
 
 class ReadErrors:

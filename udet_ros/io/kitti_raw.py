@@ -27,7 +27,7 @@ CAMERA_NAMES = ("camera_gray_left", "camera_gray_right", "camera_color_left", "c
 """By KITTI's camera number. They name frames and topics, as in kitti2bag."""
 GREY_CAMERAS = CAMERA_NAMES[:2]
 
-BASE_ON_GROUND = Transform(FOOTPRINT_FRAME, "base_link", RigidTransform.identity())
+BASE_ON_GROUND = Transform("base_link", FOOTPRINT_FRAME, RigidTransform.identity())
 """In kitti2bag's tree, `base_link` is on the road below the rear axle."""
 
 _IMU_IN_BASE = RigidTransform.from_translation([-1.405, 0.32, 0.93])
@@ -64,7 +64,12 @@ class Drive:
             if not (name.isdecimal() and int(name) < len(times)):
                 raise UdetError(f"{folder / 'timestamps.txt'} has no line for {image.name}")
         stamps, errors = [times[int(name)] for name in images], ReadErrors()
-        camera = self._calibration.camera(number) if self._calibration else None
+        camera = None
+        if self._calibration:
+            # The offset from camera 0 is in the transforms, so P must not hold it as well.
+            stated = self._calibration.camera(number)
+            centred = np.reshape(stated.projection, (3, 4)) * [1, 1, 1, 0]
+            camera = replace(stated, projection=tuple(centred.ravel().tolist()))
         extrinsics = TransformTree(self.transforms).extrinsics(frame_id)
 
         def frames() -> Iterator[Frame]:

@@ -1,23 +1,26 @@
 """Any source of frames, by its path."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from udet_ros.io.camera_files import camera_lookup
 from udet_ros.io.frame_source import (
-    BAG_SUFFIXES,
     DEFAULT_FPS,
     FIRST_STAMP,
     ReadErrors,
     Source,
     image_frames,
+    is_bag_file,
 )
 from udet_ros.io.images import is_image, list_images
 from udet_ros.io.kitti_raw import Drive, is_drive
 from udet_ros.io.video import open_video
 from udet_ros.structures.camera import Frame
 from udet_ros.utils.errors import UdetError
+
+_log = logging.getLogger(__name__)
 
 
 def open_source(
@@ -46,8 +49,9 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
     if not path.exists():
         raise UdetError(f"{path} does not exist")
     files = list(path.iterdir()) if path.is_dir() else [path]
-    if any(file.suffix in BAG_SUFFIXES or file.name == "metadata.yaml" for file in files):
-        from udet_ros.io.bag_reader import open_bag
+    lost_its_files = (path / "metadata.yaml").exists() and not any(map(is_image, files))
+    if any(map(is_bag_file, files)) or (lost_its_files and not is_drive(path)):
+        from udet_ros.io.bag_source import open_bag
 
         return open_bag(path, topic)
     if topic:
@@ -61,6 +65,9 @@ def _open(path: Path, topic: str | None, fps: float | None) -> Source:
         drives = ", ".join(sorted(file.name for file in files if is_drive(file)))
         hint = f"; name one of its drives: {drives}" if drives else ""
         raise UdetError(f"{path} holds no images, and is not a KITTI raw drive or a bag{hint}")
+    others = [f for f in files if not (is_image(f) or f.name.startswith("."))]
+    if others:
+        _log.info("passing over %d entries that are not images, such as %s", len(others), others[0])
     stamps = [FIRST_STAMP + round(n * 1e9 / (fps or DEFAULT_FPS)) for n in range(len(images))]
     errors = ReadErrors()
     return Source(

@@ -12,6 +12,7 @@ from udet_ros.utils.errors import UdetError
 
 _MAX_SHORTFALL_S = 0.5
 """A container's frame count is an estimate, which may be this much too long."""
+_MATROSKA_START, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
 def open_video(path: Path) -> Source:
@@ -43,10 +44,26 @@ def open_video(path: Path) -> Source:
             number += 1
         # With a variable frame rate, either the frames or the time may fall short, but not both.
         missing = min(count - number, count - seconds * fps)
-        if missing > _MAX_SHORTFALL_S * fps + 1:
+        if missing > _MAX_SHORTFALL_S * fps + 1 and not _is_whole_matroska(path):
             errors.add(f"{path} is cut off after {number} of {count} frames")
 
     return Source(frames, count, errors)
+
+
+def _is_whole_matroska(path: Path) -> bool:
+    """Tell whether an MKV or WebM file is as long as it declares.
+
+    It has no frame count, only a duration, which is the sound's if that outlasts the pictures.
+    """
+    with path.open("rb") as file:
+        head = file.read(256)
+    segment = head.partition(_MATROSKA_SEGMENT)[2]
+    if not (head.startswith(_MATROSKA_START) and segment):
+        return False
+    # The length takes a byte for each leading zero bit, and one more. Its first 1 is a marker.
+    width = 9 - segment[0].bit_length()
+    length = int.from_bytes(segment[:width]) & ((1 << 7 * width) - 1)
+    return path.stat().st_size >= len(head) - len(segment) + width + length
 
 
 class VideoWriter:

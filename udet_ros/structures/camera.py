@@ -128,12 +128,16 @@ class CameraInfo:
     def _raw_model(self, matrix: Floats) -> CameraModel:
         if not any(self.distortion):
             return CameraModel(matrix)
-        if len(self.distortion) not in _COEFFICIENT_COUNTS.get(self.distortion_model, ()):
+        # Drivers pad the coefficients with zeros to a fixed length, or leave the last zeros out.
+        used: tuple[float, ...] = tuple(np.trim_zeros(np.array(self.distortion), "b").tolist())
+        counts = [n for n in _COEFFICIENT_COUNTS.get(self.distortion_model, ()) if n >= len(used)]
+        if not counts:
             raise UdetError(
                 f"the distortion model {self.distortion_model!r} with {len(self.distortion)} "
                 "coefficients is not supported; rectify the image first"
             )
-        return CameraModel(matrix, self.distortion, self.distortion_model in _FISHEYE_MODELS)
+        distortion = used + (0.0,) * (counts[0] - len(used))
+        return CameraModel(matrix, distortion, self.distortion_model in _FISHEYE_MODELS)
 
 
 def _has_focal_length(matrix: Floats) -> bool:
@@ -167,3 +171,5 @@ class Frame:
     """Its file's stem, or its number in a bag or a video."""
     camera: CameraInfo | None = None
     extrinsics: Extrinsics | None = None
+    arrival: int | None = None
+    """When it was received, in nanoseconds on any steady clock. It stands in for a stuck stamp."""

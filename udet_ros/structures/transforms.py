@@ -115,9 +115,21 @@ class TransformTree:
         return self._cached_extrinsics(frame)
 
     def _find_extrinsics(self, frame: str) -> Extrinsics | None:
-        pose = self.lookup(FOOTPRINT_FRAME, frame)
-        if pose is None:
+        # With several robots, frames have a prefix such as `robot1/`.
+        names = {name for link in self for name in (link.parent, link.child)}
+        footprints = [name for name in names if name.rpartition("/")[2] == FOOTPRINT_FRAME]
+        poses = {
+            name: pose for name in footprints if (pose := self.lookup(name, frame)) is not None
+        }
+        if len(poses) > 1:
+            own = frame.lstrip("/")
+            prefixed = [
+                name for name in poses if own.startswith(name.removesuffix(FOOTPRINT_FRAME))
+            ]
+            poses = {name: poses[name] for name in sorted(prefixed, key=len)[-1:]}
+        if not poses:
             return None
+        (pose,) = poses.values()
         height = float(pose.translation[2])
         x, y, z = pose.rotation.inv().apply([0, 0, -1]).tolist()
         # A frame that is not optical, such as `camera_link`, has y far from gravity.
