@@ -1,8 +1,10 @@
 """Builders that several tests share."""
 
+import sys
 from functools import cache
 
 import numpy as np
+import pytest
 
 from udet_ros import Detections, Result
 from udet_ros.cli.main import run
@@ -20,6 +22,10 @@ TINY = [
     "--set=crop_width=128",
     "--set=batch_size=2",
 ]
+
+needs_onnxruntime = pytest.mark.skipif(
+    sys.version_info >= (3, 15), reason="ONNX Runtime has no build for this Python"
+)
 
 
 def udet(*arguments):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from udet_ros.detector import Detector
+from udet_ros.scene.continuity import Continuity, ContinuityCheck
 from udet_ros.scene.grid import Footprints, Grid, risk_grid, unknown_grid
 from udet_ros.scene.localization import Localizer, Positions
 from udet_ros.scene.mask import Mask
@@ -31,6 +32,7 @@ class Scene:
     result: Result
     positions: Positions
     tracks: Tracks
+    continuity: Continuity
     localization_error: str = ""
     """Why this frame can have no positions. Empty if it can."""
 
@@ -47,7 +49,7 @@ class Scene:
     @cached_property
     def grid(self) -> Grid:
         """The risk grid, computed when first asked for."""
-        if self.result.state == "blind":
+        if self.result.state == "blind" or self.continuity.frozen:
             return unknown_grid()
         return risk_grid(self.footprints, self.result.detections.scores)
 
@@ -78,7 +80,7 @@ class Pipeline:
             classes, calibration.size_priors, calibration.ranges
         )
         self._tracker = tracker or KalmanTracker()
-        self._image_size = (0, 0)
+        self._check_continuity = ContinuityCheck()
 
     def __call__(self, frame: Frame) -> Scene:
         """Process the camera's next frame."""
@@ -99,11 +101,13 @@ class Pipeline:
         except UdetError as error:
             positions, localization_error = Positions.unknown(len(result.detections)), str(error)
 
-        if result.image_size != self._image_size:  # Tracks are in the old image's pixels.
+        continuity = self._check_continuity(frame, result.image_size)
+        if continuity.frozen and result.state == "ok":
+            result = replace(result, trust=0.0, state="degraded")
+        if continuity.new_view:
             self._tracker.reset()
-            self._image_size = result.image_size
-        tracks = self._tracker(result.detections, positions, frame.stamp)
-        return Scene(frame, result, positions, tracks, localization_error)
+        tracks = self._tracker(result.detections, positions, continuity.time)
+        return Scene(frame, result, positions, tracks, continuity, localization_error)
 
     def _locate(self, frame: Frame, result: Result, settings: CameraSettings) -> Positions:
         if frame.camera is None:

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import udet
+from support import needs_onnxruntime, udet
 
 from udet_ros import Detector, __version__
 from udet_ros.datasets.splits import read_split
@@ -100,11 +100,11 @@ def test_nothing_is_overwritten(folder, caplog):
     assert len(list(folder.iterdir())) == 2
 
 
-@pytest.mark.parametrize("extra", ["--pictures", "--video", "--bag"])
+@pytest.mark.parametrize("extra", ["--pictures", "--video", "--bag", "--bag --storage=sqlite3"])
 def test_a_full_disk_leaves_nothing_that_looks_whole(folder, tmp_path, detector, extra):
     detector.warm_up(640, 272)
     run = subprocess.run(
-        [*UDET, "detect", folder, "--out", tmp_path / "out", "--min-score=1", extra],
+        [*UDET, "detect", folder, "--out", tmp_path / "out", "--min-score=1", *extra.split()],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
         capture_output=True,
         text=True,
@@ -152,6 +152,7 @@ def test_selection_skips_neighbours_and_blind_frames():
     assert spread_out([n * 10**9 for n in range(8)], doubts, 5, 1.5) == {1, 4}
 
 
+@needs_onnxruntime
 def test_export_writes_checked_onnx(tmp_path):
     assert (
         udet("export", "--size", 640, 480, "--pixel-budget=60000", "--out", tmp_path / "m.onnx")

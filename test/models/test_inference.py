@@ -3,12 +3,13 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from support import blotches, counterparts, tiny_model
+from support import blotches, counterparts, needs_onnxruntime, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from udet_ros import Detector, UdetError
@@ -16,7 +17,6 @@ from udet_ros.backends.devices import Runtime
 from udet_ros.backends.torch_backend import Eager
 from udet_ros.models.ssd.anchors import decode_boxes, decode_variances
 from udet_ros.models.ssd.engine import InferenceEngine, compile_model
-from udet_ros.models.ssd.export import export_onnx, onnxruntime
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.inference import InferenceModule
 from udet_ros.models.ssd.network import Network
@@ -79,7 +79,10 @@ def test_a_model_has_only_the_outputs_of_its_architecture():
     assert (output.maps, output.candidates[2:]) == ({}, (None, None))
 
 
+@needs_onnxruntime
 def test_the_onnx_export_has_the_maps_and_the_calibration(maps, tmp_path):
+    from udet_ros.models.ssd.export import export_onnx, onnxruntime
+
     model = tiny_model().updated(calibration={"ranges": {"scale": 2}})
     export_onnx(model, Letterbox.identity(192, 96), tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
@@ -184,3 +187,21 @@ def test_the_module_can_be_captured():
     with Watch():
         assert module(image)["boxes"].shape == (4, 1024)
     assert devices_used == {"meta"}
+
+
+def test_frames_go_on_while_another_size_compiles(monkeypatch):
+    source, started, finish = InferenceEngine(tiny_model(), Settings(**EAGER)), Event(), Event()
+    wanted = source(IMAGE).scene_features
+
+    def compile_slowly(*arguments):
+        started.set()
+        assert finish.wait(60)
+        return compile_model(*arguments)
+
+    monkeypatch.setattr("udet_ros.models.ssd.engine.compile_model", compile_slowly)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(source, blotches(96, 192))
+        assert started.wait(60)
+        np.testing.assert_array_equal(source(IMAGE).scene_features, wanted)
+        finish.set()
+    assert other.result().letterbox.input_size == (96, 192)

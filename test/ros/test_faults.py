@@ -4,10 +4,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 from rclpy.qos import ReliabilityPolicy, qos_profile_sensor_data
-from ros_support import OWN, QUICK, answer, assert_clean_exit, stamps
+from ros_support import OWN, QUICK, answer, stamps
 
 from benchmarks.rig import FACTORY, picture
 from udet_ros.messages.common import read_stamp
+from udet_ros.messages.images import jpeg_message
 
 
 def counts(rig, camera="camera"):
@@ -61,6 +62,34 @@ def test_a_frozen_or_stopped_camera_is_stale_and_gets_no_answers(rig, street):
         picture(street[::-1], read_stamp(frozen.header))
     )  # A driver that sets no stamps.
     rig.until(lambda: [message.header for message in rig.heard[OWN]].count(frozen.header) == 2)
+
+
+def test_a_picture_that_freezes_is_stale_though_still_answered(rig, street):
+    rig.start_node(**QUICK)
+    camera, _ = rig.publisher(), rig.listen(OWN)
+    for shift in range(5):
+        answer(rig, camera, np.roll(street, shift, axis=1))
+    rig.until(
+        lambda: "has frozen" in rig.status()["message"], every=lambda: answer(rig, camera, street)
+    )
+    assert (rig.status()["level"], rig.heard[OWN][-1].state) == (3, "degraded")
+
+
+def test_stuck_stamps_are_tracked_by_arrival_and_named(rig, street):
+    rig.start_node(**QUICK)
+    camera, _ = rig.publisher(), rig.listen(OWN)
+    rig.until(
+        lambda: "stamps do not advance" in rig.status()["message"] and len(rig.heard[OWN]) > 9,
+        every=lambda: camera.publish(picture(np.roll(street, next(stamps) % 3, axis=1), 0)),
+    )
+    assert len({message.detections[0].track_id for message in rig.heard[OWN][-3:]} - {0}) == 1
+
+
+def test_a_compressed_topic_of_any_name(rig, street):
+    rig.start_node("-r", "image:=front_jpeg", image_transport="compressed", **QUICK)
+    camera, _ = rig.publisher("front_jpeg", "sensor_msgs/CompressedImage"), rig.listen(OWN)
+    assert answer(rig, camera, jpeg_message(FACTORY, FACTORY("std_msgs/Header"), street)).detections
+    rig.until(lambda: rig.status()["topic"].endswith("/front_jpeg"))
 
 
 def test_the_newest_frame_wins_and_every_frame_is_counted(rig, street):
@@ -120,7 +149,8 @@ def test_a_failed_inference_publishes_nothing_and_the_node_recovers(rig, street)
         )
         assert answer(rig, camera, street).detections
     assert {message.header.frame_id for message in rig.heard[OWN]} == {"optical"}
-    assert_clean_exit(node)
+    assert node.stop() == 0
+    assert "faulty_node.py" in node.log, "an unexpected error keeps its traceback"
 
 
 def test_a_blind_frame_is_announced_and_gives_no_standard_array(rig, street):

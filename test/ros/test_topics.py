@@ -17,6 +17,7 @@ from udet_ros.messages.common import (
     camera_info_message,
     read_stamp,
     read_transforms,
+    time_message,
     transforms_message,
 )
 from udet_ros.messages.outputs import OUTPUTS
@@ -146,6 +147,18 @@ def test_a_looping_source_gets_new_tracks(rig, drive, sim_time):
     assert ids[last] & ids[last - 1]
     assert min(ids[last + 1]) > max(ids[last])
     assert_clean_exit(player)
+
+
+def test_the_node_follows_simulated_time_forward_and_back(rig):
+    rig.start_node(use_sim_time=True, **QUICK)
+    clock = rig.publisher("/clock", "rosgraph_msgs/Clock")
+    rig.listen("/diagnostics", "diagnostic_msgs/DiagnosticArray")
+    for stamp in (500 * 10**9, 7 * 10**9):
+        tick = FACTORY("rosgraph_msgs/Clock", clock=time_message(FACTORY, stamp))
+        rig.until(
+            lambda stamp=stamp: stamp in [read_stamp(m.header) for m in rig.heard["/diagnostics"]],
+            every=lambda tick=tick: clock.publish(tick),
+        )
 
 
 def test_bags_declare_the_types_that_are_on_the_wire(rig):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import SEEDS
 
 from udet_ros.models.ssd.architecture import GREY, STRIDES
 from udet_ros.structures.letterbox import Letterbox
@@ -9,9 +10,9 @@ from udet_ros.structures.letterbox import Letterbox
     ("size", "magnification", "content", "padded"),
     [
         ((1242, 375), 1, (1242, 375), (1248, 384)),
-        ((1242, 375), 1.4, (1739, 525), (1760, 544)),
-        ((1920, 1080), 1, (923, 519), (928, 544)),
-        ((720, 1280), 1, (519, 923), (544, 928)),
+        ((1242, 375), 1.4, (1760, 531), (1760, 544)),
+        ((1920, 1080), 1, (910, 512), (928, 512)),
+        ((720, 1280), 1, (512, 910), (512, 928)),
         ((333, 20), 1, (666, 40), (672, 96)),
     ],
 )
@@ -19,6 +20,15 @@ def test_an_image_is_scaled_to_the_budget_and_padded(size, magnification, conten
     letterbox = Letterbox.fit(*size, 384 * 1248, magnification)
     assert (letterbox.content_size, letterbox.input_size) == (content, padded)
     assert padded[0] % STRIDES[-1] == padded[1] % STRIDES[-1] == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_one_aspect_ratio_has_one_input_size(seed):
+    random = np.random.default_rng(seed)
+    for width, height in [(1242, 375), *random.integers(400, 1500, (200, 2)).tolist()]:
+        fits = [Letterbox.fit(width * times, height * times, 384 * 1248) for times in (1, 2, 3)]
+        assert len({fit.input_size for fit in fits}) == 1
+        assert all((np.array(fit.content_size) <= fit.input_size).all() for fit in fits)
 
 
 def test_zoom_takes_the_content_back_to_the_image():

@@ -3,11 +3,15 @@
 import logging
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from udet_ros.cli import options as shared
 from udet_ros.settings import CameraSettings
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import atomic_write, refuse_existing
+
+if TYPE_CHECKING:
+    from udet_ros.pipeline import Scene
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +37,7 @@ def register(commands: shared.Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="A new folder.")
     for name, text in _EXTRAS.items():
         parser.add_argument(f"--{name}", action="store_true", help=text)
+    shared.add_storage(parser)
     shared.add_detector(parser)
     shared.add_fields(parser, CameraSettings)
 
@@ -51,14 +56,20 @@ def run(options: shared.Options) -> None:
     pipeline = Pipeline(detector, camera, tracker=tracker)
     extras = [name for name in _EXTRAS if getattr(options, name)]
     frames, found, started = 0, 0, time.monotonic()
+    remarked: set[str] = set()
     with (
         atomic_write(options.out, folder=True) as folder,
-        result_writer(folder, extras, source.transforms, detector.min_score) as write,
+        result_writer(
+            folder, extras, source.transforms, detector.min_score, options.storage
+        ) as write,
     ):
         for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):
             scene = pipeline(frame)
             if frame.camera and scene.localization_error:
                 source.errors.add(f"no positions in metres: {scene.localization_error}")
+            for remark in sorted(_remarks(scene, with_grid=options.bag) - remarked):
+                _log.warning("from frame %s: %s", frame.name, remark)
+                remarked.add(remark)
             write(scene)
             frames, found = frames + 1, found + len(scene.result.detections)
         if not frames:
@@ -66,3 +77,17 @@ def run(options: shared.Options) -> None:
     seconds = time.monotonic() - started
     _log.info("%d detections in %d frames (%.1f s): %s", found, frames, seconds, options.out)
     source.errors.check()
+
+
+def _remarks(scene: "Scene", *, with_grid: bool) -> set[str]:
+    """Return what the node would say of a frame in its diagnostics."""
+    from udet_ros.messages.outputs import missing_outputs
+
+    causes, remarks = missing_outputs(scene), {scene.continuity.warning}
+    if scene.frame.camera is None:  # A calibration that does not fit is an error.
+        remarks.add(f"no positions in metres: {causes['positions']}; see --calib")
+    elif with_grid and "risk_grid" in causes:
+        remarks.add(f"no risk_grid: {causes['risk_grid']}")
+    if scene.continuity.frozen:
+        remarks.add("the picture has frozen")
+    return remarks - {""}

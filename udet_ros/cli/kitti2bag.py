@@ -16,9 +16,7 @@ def register(commands: shared.Commands) -> None:
     )
     parser.add_argument("drive", type=Path, metavar="DRIVE", help="A synced raw drive.")
     parser.add_argument("bag", type=Path, metavar="BAG", help="A new folder.")
-    parser.add_argument(
-        "--storage", choices=["mcap", "sqlite3"], default="mcap", help="Humble needs sqlite3."
-    )
+    shared.add_storage(parser)
 
 
 def run(options: shared.Options) -> None:

@@ -86,8 +86,8 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calib",
         type=Path,
-        help="A KITTI calibration file or folder, or a ROS camera YAML, for positions in metres. "
-        "Drives and bags bring their own.",
+        help="A ROS, OpenCV, Kalibr or KITTI calibration file, or KITTI's folder of them, for "
+        "positions in metres. Drives and bags bring their own.",
     )
 
 
@@ -98,13 +98,24 @@ def load_source(options: Options) -> "Source":
     return open_source(options.source, topic=options.topic, fps=options.fps, calib=options.calib)
 
 
+def add_storage(parser: argparse.ArgumentParser) -> None:
+    """Add `--storage`."""
+    parser.add_argument(
+        "--storage",
+        choices=["mcap", "sqlite3"],
+        default="mcap",
+        help="Of the bag that is written. Humble needs sqlite3.",
+    )
+
+
 def add_data(parser: argparse.ArgumentParser, split: str, *, required: bool = True) -> None:
     """Add `--data` and `--split`."""
     parser.add_argument(
         "--data",
         type=Path,
         required=required,
-        help="Labelled frames: a KITTI folder, a YOLO data.yaml, or a COCO file or folder.",
+        help="Labelled frames: a KITTI, BDD100K, YOLO or COCO folder; a data.yaml or COCO file; or "
+        "a mixture's YAML.",
     )
     parser.add_argument("--split", default=split, help="Default: %(default)s.")
 

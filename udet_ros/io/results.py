@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from udet_ros.io.images import write_image
 from udet_ros.io.kitti import result_line
@@ -15,6 +15,9 @@ from udet_ros.messages.outputs import OUTPUTS, ground_link
 from udet_ros.pipeline import Scene
 from udet_ros.structures.transforms import Transform
 from udet_ros.visualization.top_down import draw_scene
+
+if TYPE_CHECKING:
+    from udet_ros.io.bag_writer import Storage
 
 type Write = Callable[[Scene], None]
 
@@ -58,7 +61,11 @@ def scene_record(scene: Scene) -> dict[str, Any]:
 
 @contextmanager
 def result_writer(
-    folder: Path, extras: Collection[str], transforms: Sequence[Transform], min_score: float
+    folder: Path,
+    extras: Collection[str],
+    transforms: Sequence[Transform],
+    min_score: float,
+    storage: "Storage",
 ) -> Iterator[Write]:
     """Write `detections.jsonl`, and any of the extras `kitti`, `pictures`, `video` and `bag`.
 
@@ -69,7 +76,8 @@ def result_writer(
         if "kitti" in extras:
             writers.append(_kitti_writer(folder / "kitti"))
         if "bag" in extras:
-            writers.append(stack.enter_context(_bag_writer(folder / "bag", transforms, min_score)))
+            bag_writer = _bag_writer(folder / "bag", storage, transforms, min_score)
+            writers.append(stack.enter_context(bag_writer))
         if "pictures" in extras or "video" in extras:
             writers.append(stack.enter_context(_picture_writer(folder, extras)))
 
@@ -116,7 +124,9 @@ def _picture_writer(folder: Path, extras: Collection[str]) -> Iterator[Write]:
 
 
 @contextmanager
-def _bag_writer(path: Path, transforms: Sequence[Transform], min_score: float) -> Iterator[Write]:
+def _bag_writer(
+    path: Path, storage: "Storage", transforms: Sequence[Transform], min_score: float
+) -> Iterator[Write]:
     """Record the node's topics at each frame's stamp, and its latched ones with the first."""
     # These are slow to import, and only a bag needs them.
     from udet_ros.io.bag_writer import create_bag
@@ -143,5 +153,5 @@ def _bag_writer(path: Path, transforms: Sequence[Transform], min_score: float) -
             if (message := output.build(factory, header, scene)) is not None:
                 bag.write(f"/{topic}", scene.frame.stamp, message)
 
-    with create_bag(path) as bag:
+    with create_bag(path, storage) as bag:
         yield write

@@ -27,6 +27,17 @@ class Output(NamedTuple):
     """Takes the source image's header. Gives None if the scene has no such output."""
 
 
+def missing_outputs(scene: Scene) -> dict[str, str]:
+    """Say why a scene has no `positions`, or no `risk_grid`. What it has is left out."""
+    causes = {"positions": scene.localization_error}
+    if not ground_link(scene.frame):
+        causes["risk_grid"] = (
+            f"set camera_height, or link the optical frame {scene.frame.frame_id!r} to "
+            "base_footprint by a fixed transform"
+        )
+    return {name: cause for name, cause in causes.items() if cause}
+
+
 def ground_link(frame: Frame) -> Transform | None:
     """Return the link from the optical frame to the grid's, or None if the mounting is unknown."""
     if frame.extrinsics is None or not frame.frame_id:

@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
@@ -16,7 +15,7 @@ from udet_ros.messages.common import header_message, info_topic, read_camera_inf
 from udet_ros.messages.detections import label_info
 from udet_ros.messages.images import decode_message
 from udet_ros.messages.markers import no_markers
-from udet_ros.messages.outputs import OUTPUTS, grid_message, ground_link
+from udet_ros.messages.outputs import OUTPUTS, grid_message, ground_link, missing_outputs
 from udet_ros.pipeline import Pipeline, Scene
 from udet_ros.ros.health import WARN, Health, Status
 from udet_ros.ros.settings import NodeSettings
@@ -29,7 +28,7 @@ from udet_ros.ros.topics import (
     remapped,
 )
 from udet_ros.ros.transforms import StaticTransforms
-from udet_ros.ros.workers import Job
+from udet_ros.ros.workers import Worker
 from udet_ros.scene.grid import unknown_grid
 from udet_ros.settings import CameraSettings
 from udet_ros.structures.camera import CameraInfo, Frame
@@ -42,7 +41,7 @@ _OUTPUT_DEPTH = 5
 """Reliable, keep last: a slow subscriber loses old messages and never blocks the node."""
 _OUTDATED_STATES = ("stale", "refusing", "busy")
 """States in which the last outputs no longer describe the world."""
-_NO_EXTRINSICS = "absent: set camera_height, or link the image's frame_id to base_footprint"
+_MAX_FRAME_IDS = 16
 
 
 class _Arrival(NamedTuple):
@@ -52,7 +51,7 @@ class _Arrival(NamedTuple):
 
 
 class CameraStream:
-    """Frames are processed on a worker's thread. All else runs on the executor's."""
+    """Frames are processed on its own thread. All else runs on the executor's."""
 
     def __init__(
         self,
@@ -61,11 +60,10 @@ class CameraStream:
         pipeline: Pipeline,
         options: NodeSettings,
         transforms: StaticTransforms,
-        submit: Callable[[Job], None],
     ) -> None:
-        """Subscribe and advertise under `name`, which may be empty. `submit` queues a job."""
+        """Subscribe and advertise under `name`, which may be empty."""
         self._node, self._name = node, name or "camera"
-        self._pipeline, self._transforms, self._submit = pipeline, transforms, submit
+        self._pipeline, self._transforms = pipeline, transforms
         prefix = f"{name}/" if name else ""
         self._publishers = _Publishers(node, prefix, transforms)
         self._publishers.publish_labels(pipeline.detector)
@@ -73,13 +71,15 @@ class CameraStream:
         image, kind = node.resolve_topic_name(prefix + "image"), "sensor_msgs/Image"
         # As in image_proc, the other two follow the image, unless they are remapped themselves.
         info = remapped(node, prefix + "camera_info") or info_topic(image)
+        images = [image]
         if options.image_transport == "compressed":
             kind = "sensor_msgs/CompressedImage"
             sibling = f"{image.removesuffix('/compressed')}/compressed"
-            image = remapped(node, prefix + "image/compressed") or sibling
-        self._image_topic, self._info_topic = image, info
+            # `image` may also name a compressed topic itself, whatever that is called.
+            images = [remapped(node, prefix + "image/compressed") or sibling, image]
+        self._info_topic = info
 
-        self._health = Health(image, options.stale_after, time.monotonic())
+        self._health = Health(images[0], options.stale_after, time.monotonic())
         self._status: Status | None = None
         self._frame_values = {
             "trust": "unknown",
@@ -93,17 +93,21 @@ class CameraStream:
         self._lock = threading.Lock()
         self._pending: _Arrival | None = None
         self._previous_image: Any = None
-        self._camera_info: CameraInfo | None = None
+        self._latest_info: CameraInfo | None = None
+        self._info_by_frame: dict[str, CameraInfo] = {}
+        self._images = MatchingSubscription(node, kind, images, self._on_image)
         self._subscriptions = (
-            MatchingSubscription(node, kind, image, self._on_image),
-            MatchingSubscription(node, "sensor_msgs/CameraInfo", info, self._on_info, latch=True),
+            self._images,
+            MatchingSubscription(node, "sensor_msgs/CameraInfo", [info], self._on_info, latch=True),
         )
-        _log.info("listening on %s", image)
+        self._worker = Worker(self._process_pending)
+        _log.info("listening on %s", self._images.topic)
 
     def tick(self, now: float) -> bool:
         """Do the periodic work, a few times a second. Return whether the state has changed."""
         for subscription in self._subscriptions:
             subscription.match_publishers()
+        self._health.topic = self._images.topic
         previous, status = self._status, self._health.status(now)
         self._status = status
         changed = previous is None or previous.state != status.state
@@ -121,7 +125,7 @@ class CameraStream:
         detector = self._pipeline.detector
         values = {
             "state": status.state,
-            "topic": self._image_topic,
+            "topic": self._images.topic,
             **self._health.metrics(now),
             **self._frame_values,
             "backend": detector.model.backend,
@@ -133,7 +137,7 @@ class CameraStream:
             level=bytes([status.level]),
             name=f"{self._node.get_fully_qualified_name()}: {self._name}",
             message=status.message,
-            hardware_id=self._image_topic,
+            hardware_id=self._images.topic,
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )
 
@@ -145,7 +149,8 @@ class CameraStream:
             self._publishers.publish_labels(detector)
 
     def close(self) -> None:
-        """Clear the outputs and leave every topic. The workers must have stopped."""
+        """Finish the current frame, clear the outputs and leave every topic."""
+        self._worker.stop()
         for subscription in self._subscriptions:
             subscription.close()
         self._publishers.clear()
@@ -167,10 +172,13 @@ class CameraStream:
             overtaken, self._pending = self._pending, _Arrival(message, now)
         if overtaken:
             self._health.dropped()
-        self._submit(self._process_pending)
+        self._worker.wake()
 
     def _on_info(self, message: Any) -> None:
-        self._camera_info = read_camera_info(message).on_topic(self._image_topic)
+        self._latest_info = read_camera_info(message)
+        if len(self._info_by_frame) > _MAX_FRAME_IDS:
+            self._info_by_frame = {}
+        self._info_by_frame[message.header.frame_id] = self._latest_info
 
     def _process_pending(self) -> None:
         """Process the newest frame, if there is one. No error in a frame escapes."""
@@ -179,32 +187,39 @@ class CameraStream:
         if arrival is None:
             return
         header = arrival.message.header
+        camera = self._info_by_frame.get(header.frame_id, self._latest_info)
         try:
             frame = Frame(
                 decode_message(arrival.message),
                 read_stamp(header),
                 header.frame_id,
-                camera=self._camera_info,
+                camera=camera.on_topic(self._images.topic) if camera else None,
                 extrinsics=self._transforms.extrinsics(header.frame_id),
+                arrival=round(arrival.time * 1e9),
             )
             scene = self._pipeline(frame)
             self._publishers.publish(header, scene)
         except Exception as error:
-            self._refuse(str(error) if isinstance(error, UdetError) else repr(error))
+            self._refuse(error)
             return
-        trust, cause = scene.result.trust, scene.localization_error
+        trust, causes = scene.result.trust, missing_outputs(scene)
+        if "positions" in causes:
+            causes["positions"] += f" ({self._info_topic})"
         self._frame_values = {
             "trust": "unknown" if trust is None else f"{trust:.2f}",
-            "positions": f"absent: {cause} ({self._info_topic})" if cause else "ok",
-            "risk_grid": "ok" if ground_link(scene.frame) else _NO_EXTRINSICS,
-        }
-        self._health.processed(time.monotonic(), arrival.time, scene.result.state)
+            "positions": "ok",
+            "risk_grid": "ok",
+        } | {name: f"absent: {cause}" for name, cause in causes.items()}
+        state = "frozen" if scene.continuity.frozen else scene.result.state
+        self._health.processed(time.monotonic(), arrival.time, state, scene.continuity.warning)
 
-    def _refuse(self, cause: str) -> None:
-        now = time.monotonic()
+    def _refuse(self, error: Exception) -> None:
+        now, expected = time.monotonic(), isinstance(error, UdetError)
+        cause = str(error) if expected else repr(error)
         self._health.refused(now, cause)
         if self._refusal_log.allows(now, cause):
-            _log.error("refused a frame on %s: %s", self._image_topic, cause)
+            topic = self._images.topic
+            _log.error("refused a frame on %s: %s", topic, cause, exc_info=not expected)
 
     def _explained(self, status: Status) -> Status:
         """Add the image topics that exist if none has arrived, or else the back end's warning."""

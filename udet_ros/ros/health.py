@@ -33,13 +33,13 @@ class Health:
     """Each received frame ends as processed, dropped (for a newer one) or refused."""
 
     def __init__(self, topic: str, stale_after: float, now: float) -> None:
-        self._topic, self._stale_after, self._started = topic, stale_after, now
+        self.topic, self._stale_after, self._started = topic, stale_after, now
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._arrivals: deque[float] = deque(maxlen=_MAX_SAMPLES)
         self._outputs: deque[_Output] = deque(maxlen=_MAX_SAMPLES)
         self._new_frame_at = self._resumed_at = self._fault_at = -np.inf
-        self._fault, self._scene_state = "", "ok"
+        self._fault, self._scene_state, self._warning = "", "ok", ""
 
     def received(self, now: float, *, repeated: bool) -> None:
         """Count an arrival. A repeat of the last frame is refused at once."""
@@ -64,24 +64,24 @@ class Health:
             self._counts["refused"] += 1
             self._fault, self._fault_at = cause, now
 
-    def processed(self, now: float, arrival: float, scene_state: str) -> None:
-        """Count a frame whose outputs were published."""
+    def processed(self, now: float, arrival: float, scene_state: str, warning: str = "") -> None:
+        """Count a frame whose outputs were published. Its state is a result's, or `frozen`."""
         with self._lock:
             self._counts["processed"] += 1
             self._outputs.append(_Output(now, latency=now - arrival))
-            self._scene_state = scene_state
+            self._scene_state, self._warning = scene_state, warning
 
     def status(self, now: float) -> Status:
         """Return the worst state that holds."""
         with self._lock:
             if not self._arrivals:
                 if now - self._started < _DISCOVERY_S:
-                    return Status(WARN, "waiting", f"waiting for images on {self._topic}")
-                return Status(ERROR, "no input", f"no image has arrived on {self._topic}")
+                    return Status(WARN, "waiting", f"waiting for images on {self.topic}")
+                return Status(ERROR, "no input", f"no image has arrived on {self.topic}")
             if now - self._new_frame_at > self._stale_after:
                 repeating = now - self._arrivals[-1] <= self._stale_after
                 cause = "repeats one frame" if repeating else "has stopped"
-                return Status(STALE, "stale", f"stale: the camera on {self._topic} {cause}")
+                return Status(STALE, "stale", f"stale: the camera on {self.topic} {cause}")
             faulty = now - self._fault_at < max(_FAULT_SHOWN_S, self._stale_after)
             if not self._outputs or now - self._outputs[-1].time > self._stale_after:
                 if faulty:
@@ -92,8 +92,12 @@ class Health:
                 return Status(WARN, "busy", busy + "or the computer is overloaded")
             if self._scene_state == "blind":
                 return Status(ERROR, "blind", "blind: the image shows nothing")
+            if self._scene_state == "frozen":
+                return Status(STALE, "stale", f"stale: the picture on {self.topic} has frozen")
             if faulty:
                 return Status(WARN, "faulty", f"a frame was refused: {self._fault}")
+            if self._warning:
+                return Status(WARN, "faulty", self._warning)
             if self._scene_state == "degraded":
                 return Status(
                     WARN, "degraded", "degraded: the view is blocked, upside down or unfamiliar"

@@ -19,10 +19,10 @@ from rclpy.node import Node
 from udet_ros.detector import Detector
 from udet_ros.pipeline import Pipeline
 from udet_ros.ros.camera_stream import CameraStream
+from udet_ros.ros.clock import ClockThrottle
 from udet_ros.ros.parameters import Parameters
 from udet_ros.ros.process import RclError, logging_to, ros_context
 from udet_ros.ros.transforms import StaticTransforms
-from udet_ros.ros.workers import WorkerPool
 from udet_ros.settings import TUNABLE
 from udet_ros.utils.arrays import check_size
 from udet_ros.utils.errors import UdetError
@@ -45,6 +45,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._detector: Detector | None = None
         self._streams: dict[str, CameraStream] = {}
         self._active = ExitStack()
+        _steady_timer(self, ClockThrottle(self).allow)
         self.add_on_set_parameters_callback(self._on_parameters)
         for service in self.services:
             if service.srv_type is ChangeState:
@@ -99,16 +100,14 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
     def _start(self) -> None:
         assert self._detector
         options, cameras = self._values.node, self._values.cameras
-        with ExitStack() as stack:  # It unwinds in reverse: first the workers, last the transforms.
+        with ExitStack() as stack:  # It unwinds in reverse: first the cameras, last the transforms.
             transforms = stack.enter_context(closing(StaticTransforms(self)))
-            workers, streams = WorkerPool(len(cameras)), {}
+            streams = {}
             for name, settings in cameras.items():
                 pipeline = Pipeline(self._detector, settings)
-                stream = CameraStream(self, name, pipeline, options, transforms, workers.submit)
+                stream = CameraStream(self, name, pipeline, options, transforms)
                 streams[name] = stack.enter_context(closing(stream))
             stack.enter_context(closing(_Monitor(self, list(streams.values()))))
-            stack.callback(workers.stop)
-            workers.start()
             self._streams, self._active = streams, stack.pop_all()
 
     def _on_parameters(self, parameters: Sequence[Any]) -> Any:
@@ -135,9 +134,7 @@ class _Monitor:
     def __init__(self, node: Node, streams: Sequence[CameraStream]) -> None:
         self._node, self._streams, self._ticks = node, streams, 0
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        # Simulated time stops with the bag, which is just when a camera goes stale.
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self._timer = node.create_timer(_TICK_S, self._tick, clock=steady)
+        self._timer = _steady_timer(node, self._tick)
 
     def close(self) -> None:
         self._node.destroy_timer(self._timer)
@@ -155,12 +152,18 @@ class _Monitor:
             release_freed_memory()  # Freed images fragment the heap, which would only grow.
 
 
+def _steady_timer(node: Node, callback: Callable[[], None]) -> Any:
+    """Tick in real time. Simulated time stops with the bag, just when a camera goes stale."""
+    return node.create_timer(_TICK_S, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
 def _attempt(step: Callable[[], None]) -> Any:
     """Run a transition and log its error, which rclpy would swallow."""
     try:
         step()
     except Exception as error:
-        _log.error("%s", error if isinstance(error, UdetError) else repr(error))
+        expected = isinstance(error, UdetError)
+        _log.error("%s", error if expected else repr(error), exc_info=not expected)
         return TransitionCallbackReturn.FAILURE
     return TransitionCallbackReturn.SUCCESS
 

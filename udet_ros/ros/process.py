@@ -25,11 +25,11 @@ class _RosLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # rclpy refuses to log at two severities from one line of code.
         if record.levelno >= logging.ERROR:
-            self._logger.error(record.getMessage())
+            self._logger.error(self.format(record))
         elif record.levelno >= logging.WARNING:
-            self._logger.warning(record.getMessage())
+            self._logger.warning(self.format(record))
         else:
-            self._logger.info(record.getMessage())
+            self._logger.info(self.format(record))
 
 
 @contextmanager

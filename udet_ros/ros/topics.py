@@ -3,7 +3,7 @@
 import array
 import importlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
 
+from udet_ros.messages.common import full_name
 from udet_ros.messages.images import IMAGE_TYPES
 from udet_ros.utils.errors import UdetError
 
@@ -79,16 +80,20 @@ class MatchingSubscription:
         self,
         node: Node,
         kind: str,
-        topic: str,
+        topics: Sequence[str],
         callback: Callable[[Any], None],
         *,
         latch: bool = False,
     ) -> None:
-        """Subscribe to a resolved topic. With `latch`, also get a latched last message."""
-        self._node, self._kind, self._topic = node, kind, topic
+        """Subscribe to the first of these resolved topics that has a publisher of this kind.
+
+        With `latch`, also get a latched last message.
+        """
+        self._node, self._kind, self._topics = node, kind, topics
+        self.topic = topics[0]
         self._callback, self._latch = callback, latch
         # rclpy's own override parameter would fix the reliability at the first subscription's.
-        name = f"qos_overrides.{topic}.subscription.reliability"
+        name = f"qos_overrides.{self.topic}.subscription.reliability"
         if not node.has_parameter(name):
             about = f"auto (as the publisher), {', '.join(_RELIABILITIES)}"
             node.declare_parameter(
@@ -99,26 +104,33 @@ class MatchingSubscription:
             raise UdetError(f"{name} must be auto or one of {', '.join(_RELIABILITIES)}")
         self._fixed = _RELIABILITIES.get(chosen)
         self._policies = ReliabilityPolicy.RELIABLE, DurabilityPolicy.VOLATILE
-        self._policies = self._wanted()
+        self.topic, self._policies = self._wanted()
         self._subscription = self._subscribe()
 
     def match_publishers(self) -> None:
         """Subscribe again if the publishers have changed. Call it a few times a second."""
-        if (wanted := self._wanted()) != self._policies:
+        topic, policies = self._wanted()
+        if (topic, policies) != (self.topic, self._policies):
             _log.info(
-                "matching the publisher of %s: %s, %s", self._topic, *(p.short_key for p in wanted)
+                "matching the publisher of %s: %s, %s", topic, *(p.short_key for p in policies)
             )
             self.close()
-            self._policies = wanted
+            self.topic, self._policies = topic, policies
             self._subscription = self._subscribe()
 
     def close(self) -> None:
         """Unsubscribe."""
         self._node.destroy_subscription(self._subscription)
 
-    def _wanted(self) -> tuple[Any, Any]:
+    def _offers(self, topic: str) -> list[Any]:
+        ends = self._node.get_publishers_info_by_topic(topic)
+        return [end.qos_profile for end in ends if end.topic_type == full_name(self._kind)]
+
+    def _wanted(self) -> tuple[str, tuple[Any, Any]]:
+        """Return the topic to subscribe to, with its reliability and durability."""
         reliability, durability = self._policies
-        offers = [end.qos_profile for end in self._node.get_publishers_info_by_topic(self._topic)]
+        published = ((topic, found) for topic in self._topics if (found := self._offers(topic)))
+        topic, offers = next(published, (self.topic, []))
         if offers:
             # Best effort and volatile are compatible with every publisher.
             reliability, durability = ReliabilityPolicy.BEST_EFFORT, DurabilityPolicy.VOLATILE
@@ -127,13 +139,13 @@ class MatchingSubscription:
             all_latched = all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
             if self._latch and all_latched:
                 durability = DurabilityPolicy.TRANSIENT_LOCAL
-        return reliability if self._fixed is None else self._fixed, durability
+        return topic, (reliability if self._fixed is None else self._fixed, durability)
 
     def _subscribe(self) -> Any:
         reliability, durability = self._policies
         return self._node.create_subscription(
             message_class(self._kind),
-            self._topic,
+            self.topic,
             self._callback,
             QoSProfile(depth=_DEPTH, reliability=reliability, durability=durability),
             qos_overriding_options=QoSOverridingOptions(

@@ -16,6 +16,7 @@ _MIN_INPUT_SIDE = 96
 """The first multiple above the 75 pixels that an Inception backbone needs."""
 _MAX_ENLARGEMENT = 2.0
 _NOT_WORTH_ENLARGING = 1.1
+_WORTH_SHRINKING = 0.98
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,18 @@ class Letterbox:
 
     @classmethod
     def fit(cls, width: int, height: int, pixel_budget: int, magnification: float = 1) -> Self:
-        """Scale to the budget and then by a model's magnification, and pad to whole cells."""
-        factor = min(math.sqrt(pixel_budget / (width * height)), _MAX_ENLARGEMENT)
+        """Choose an input of about the budget, times a model's magnification, and fit the image.
+
+        Unless the image is very small, the input's size depends only on its aspect ratio, so that
+        one compiled network serves every resolution of a camera.
+        """
+        ideal = min(math.sqrt(pixel_budget / (width * height)), _MAX_ENLARGEMENT) * magnification
+        columns, rows = _whole_cells(width * ideal), _whole_cells(height * ideal)
+        factor = min(columns / width, rows / height, ideal)
         if 1 <= factor <= _NOT_WORTH_ENLARGING:
             factor = 1
-        factor *= magnification
         content = max(round(width * factor), 1), max(round(height * factor), 1)
-        return cls((width, height), content, (_padded(content[0]), _padded(content[1])))
+        return cls((width, height), content, (columns, rows))
 
     @classmethod
     def identity(cls, width: int, height: int) -> Self:
@@ -78,5 +84,8 @@ class Letterbox:
         return input_buffer
 
 
-def _padded(side: int) -> int:
-    return max(math.ceil(side / _SIDE_MULTIPLE) * _SIDE_MULTIPLE, _MIN_INPUT_SIDE)
+def _whole_cells(side: float) -> int:
+    """Round up, unless shrinking the image a little saves a row or a column of cells."""
+    return max(
+        math.ceil(side * _WORTH_SHRINKING / _SIDE_MULTIPLE) * _SIDE_MULTIPLE, _MIN_INPUT_SIDE
+    )

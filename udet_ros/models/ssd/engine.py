@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, override
 
@@ -25,6 +24,9 @@ _log = logging.getLogger(__name__)
 _COMPILED_SIZES = 20
 """More than a node has cameras, so that no camera evicts another's compiled network."""
 
+_COMPILING = threading.Lock()
+"""Tracing a module changes state that all of torch shares."""
+
 _MODULE_CODE = (Path(__file__).parent, Path(uncertainty.__file__).parent)
 """The folders whose code `InferenceModule` runs."""
 
@@ -41,7 +43,9 @@ class InferenceEngine(CandidateSource):
         if self.warning:
             _log.warning(self.warning)
         self._pixel_budget, self._magnification = settings.pixel_budget, architecture.magnification
-        self._compiled = lru_cache(_COMPILED_SIZES)(partial(compile_model, model, self.runtime))
+        self._model = model
+        self._backends: dict[tuple[int, int], Backend] = {}
+        """By input size, the oldest first."""
         self._lock = threading.Lock()
 
     @override
@@ -49,8 +53,8 @@ class InferenceEngine(CandidateSource):
         height, width = image.shape[:2]
         letterbox = Letterbox.fit(width, height, self._pixel_budget, self._magnification)
         resized = letterbox.resize(image)
+        backend = self._backend(letterbox.input_size)
         with self._lock:  # A back end has one input buffer and one set of outputs.
-            backend = self._compiled(letterbox.input_size)
             letterbox.place(resized, backend.input_buffer)
             outputs = {name: output.copy() for name, output in backend.run().items()}
         fields = {name: outputs.pop(name).T for name in Candidates._fields if name in outputs}
@@ -58,6 +62,17 @@ class InferenceEngine(CandidateSource):
         return SourceOutput(
             Candidates(**fields), letterbox, resized, maps=outputs, scene_features=features
         )
+
+    def _backend(self, size: tuple[int, int]) -> Backend:
+        """Compile for an input size unless that is done. Frames of other sizes go on meanwhile."""
+        backend = self._backends.get(size)
+        if backend is None:
+            with _COMPILING:
+                backend = self._backends.get(size) or compile_model(self._model, self.runtime, size)
+                self._backends[size] = backend
+                for oldest in list(self._backends)[:-_COMPILED_SIZES]:
+                    del self._backends[oldest]
+        return backend
 
 
 def compile_model(model: Model, runtime: Runtime, input_size: tuple[int, int]) -> Backend:
