@@ -10,6 +10,8 @@ find_package(std_msgs REQUIRED)
 rosidl_generate_interfaces(udet_ros
   msg/OuterBox.msg
   msg/OuterBoxArray.msg
+  msg/Track.msg
+  msg/TrackArray.msg
   msg/UncertainDetection.msg
   msg/UncertainDetectionArray.msg
   DEPENDENCIES geometry_msgs std_msgs)

@@ -21,3 +21,4 @@
     camera_height: 0.0
     camera_pitch: 0.0
     optics: auto
+    fixed_frame: ""

@@ -18,6 +18,7 @@ SHORTCUTS = {
     "mask": str,
     "camera_height": float,
     "camera_pitch": float,
+    "fixed_frame": str,
 }
 """Parameters that are also launch arguments. Their defaults stay with the node."""
 
@@ -27,6 +28,8 @@ def generate_launch_description() -> LaunchDescription:
     return LaunchDescription(
         [
             DeclareLaunchArgument("image", default_value="image", description="The camera topic."),
+            DeclareLaunchArgument("points", default_value="points", description="A lidar's topic."),
+            DeclareLaunchArgument("depth", default_value="depth", description="Registered depth."),
             DeclareLaunchArgument("namespace", default_value="", description="Of the node."),
             DeclareLaunchArgument("params_file", default_value="", description="Parameter YAML."),
             DeclareLaunchArgument("use_sim_time", default_value="", description="Follow /clock."),
@@ -52,7 +55,7 @@ def _node(context: LaunchContext) -> list[Node]:
             name="udet",
             namespace=given["namespace"],
             parameters=[part for part in (given["params_file"], typed) if part],
-            remappings=[("image", given["image"])],
+            remappings=[(topic, given[topic]) for topic in ("image", "points", "depth")],
             output="screen",
             on_exit=_stop,
         )

@@ -5,12 +5,14 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from udet_ros import Detections, Result
 from udet_ros.cli.main import run
 from udet_ros.io.images import write_image
 from udet_ros.models.ssd.architecture import KITTI_CLASSES, Architecture
 from udet_ros.models.ssd.file import Header, Model
+from udet_ros.scene.localization import Positions
 from udet_ros.structures.boxes import ious
 from udet_ros.structures.camera import CameraInfo
 
@@ -134,3 +136,30 @@ def write_kitti(root, splits, suffix=".png"):
             projection = " ".join(map(str, pinhole((256, 128)).projection))
             (root / f"training/calib/{name}.txt").write_text(f"P2: {projection}\n")
     return root
+
+
+def positions_of(centres, covariance):
+    centres = np.array(centres, float).reshape(-1, 3)
+    count = len(centres)
+    return Positions(
+        valid=np.ones(count, bool),
+        centres=centres,
+        covariances=np.broadcast_to(covariance, (count, 3, 3)).copy(),
+        sizes=np.tile([1.7, 1.5, 4.0], (count, 1)),
+        ranged=np.zeros(count, bool),
+        bearings=np.full((count, 2), np.nan),
+    )
+
+
+def cuboid_corners(x, z, yaw=0.0, sides=(1.63, 1.53, 3.9), camera_height=1.65):
+    """Return 8 x 3 corners, in a level frame, of a car that is turned `yaw` from the z axis."""
+    corners = (np.array(list(np.ndindex(2, 2, 2))) - 0.5) * sides
+    return Rotation.from_euler("y", yaw).apply(corners) + np.array(
+        [x, camera_height - sides[1] / 2, z]
+    )
+
+
+def box_of(corners, size=KITTI_SIZE):
+    """Return the box of points in `pinhole`'s optical frame, as far as the image reaches."""
+    pixels = 720 * corners[:, :2] / corners[:, 2:].clip(0.1) + np.divide(size, 2) + 0.5
+    return np.concatenate([pixels.min(axis=0), pixels.max(axis=0)]).clip(0, size * 2)

@@ -66,7 +66,8 @@ def test_the_rviz_layout_shows_the_nodes_topics_with_displays_of_their_type():
     kinds = {"Image": "Image", "Map": "OccupancyGrid", "MarkerArray": "MarkerArray"}
     displays = read_yaml(SHARE / "config/udet.rviz")["Visualization Manager"]["Displays"]
     shown = {d["Topic"]["Value"]: d["Class"].split("/")[1] for d in displays if "Topic" in d}
-    assert set(shown) == {"overlay", "heatmap", "markers", "risk_grid"}
+    assert shown.pop("points") == "PointCloud2"
+    assert set(shown) == {"overlay", "heatmap", "markers", "risk_grid", "keep_out"}
     assert all(OUTPUTS[topic].type.endswith(kinds[display]) for topic, display in shown.items())
 
 

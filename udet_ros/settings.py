@@ -77,20 +77,26 @@ class CameraSettings(Schema):
         default=0,
         ge=0,
         le=50,
-        description="Of the lens above the ground, in metres. With 0, height and tilt come from "
-        "the static transform to base_footprint, if there is one.",
+        description="Of the lens above the ground, in metres. With 0, it comes from "
+        "the fixed transform to base_footprint, if there is one.",
     )
     camera_pitch: float = Field(
         default=0,
         ge=-1,
         le=1,
-        description="How far the camera looks below the horizon, in radians. It goes with "
-        "camera_height.",
+        description="How far the camera looks below the horizon, in radians. With 0, the tilt "
+        "comes from that transform too.",
     )
     optics: Literal["auto", "raw", "rectified"] = Field(
         default="auto",
         description="Whether images are raw (K and D apply) or rectified (P applies). auto is "
-        "rectified if the topic's name has `rect` in it or K and D do not fit the image.",
+        "rectified if the topic's name has `rect` in it or the "
+        "CameraInfo is kitti2bag's.",
+    )
+    fixed_frame: str = Field(
+        default="",
+        description="The TF frame of tracks and keep_out. Empty for odom, map or world, whichever "
+        "the camera is below.",
     )
 
     @field_validator("mask")

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
-from udet_ros.calibration.positions import fit_ranges, fit_size_priors, published_size_priors
+from udet_ros.calibration.positions import fit_ranges, fit_size_priors, stated_size_priors
 from udet_ros.evaluation.positions import MatchedPositions
 from udet_ros.structures.annotations import Annotations
+from udet_ros.structures.calibration import SizePrior
 
 
 def test_ranges_recover_a_bias_and_both_scales():
@@ -19,18 +19,21 @@ def test_ranges_recover_a_bias_and_both_scales():
     assert fit_ranges(positions.select(np.arange(4000) < 9), np.ones(9)) is None
 
 
-@pytest.mark.parametrize(("yaw", "extents"), [(np.pi / 2, (1.6, 1.5, 4)), (0, (4, 1.5, 1.6))])
-def test_a_size_prior_is_the_extent_along_the_optical_axes(yaw, extents):
+def test_a_size_prior_is_the_objects_own_width_height_and_length():
     labels = Annotations.flat(["Car"] * 10 + ["Tram"], np.zeros((11, 4)))
-    labels = replace(labels, cuboids=np.tile([1.5, 1.6, 4, 0, 1.6, 20, yaw], (11, 1)))
+    labels = replace(labels, cuboids=np.tile([1.5, 1.6, 4, 0, 1.6, 20, 0.7], (11, 1)))
     priors = fit_size_priors([labels], ["Car", "Tram"])
     assert list(priors) == ["Car"]
-    np.testing.assert_allclose(priors["Car"].mean, extents)
-    assert np.linalg.eigvalsh(priors["Car"].covariance)[0] > 1e-3
+    np.testing.assert_allclose(priors["Car"].side_statistics, [(1.6, 1.5, 4), (0.064, 0.06, 0.16)])
 
 
-def test_published_sizes_lie_mostly_along_the_road():
-    priors = published_size_priors(["Car", "Bus", "Motorcycle"])
-    assert list(priors) == ["Bus", "Motorcycle"]
-    np.testing.assert_allclose(priors["Bus"].mean, (4.07, 3.47, 9.37), atol=0.01)
-    np.testing.assert_allclose(priors["Motorcycle"].mean, (0.97, 1.47, 1.91), atol=0.01)
+def test_published_and_stated_sizes():
+    assert list(stated_size_priors(["Car", "Bus", "Motorcycle"])) == ["Bus", "Motorcycle"]
+    cone = stated_size_priors(["Car", "Cone"], {"cone": (0.2, 1, 0.4)})["Cone"]
+    np.testing.assert_allclose(cone.side_statistics, [(0.2, 1, 0.4), (0.03, 0.15, 0.06)])
+
+
+def test_an_earlier_releases_extents_give_about_the_true_sides():
+    covariance = np.diag([0.8, 0.15, 0.75]) ** 2
+    old = SizePrior(mean=(2.28, 1.53, 3.72), covariance=covariance.tolist())
+    np.testing.assert_allclose(old.side_statistics[0], (1.62, 1.53, 3.89), atol=0.12)

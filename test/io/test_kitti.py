@@ -1,4 +1,5 @@
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from support import SEEDS, label_line, random_boxes, write_kitti
 
 from udet_ros import UdetError
 from udet_ros.datasets.splits import read_split
+from udet_ros.io.bag_writer import create_bag, write_drive
 from udet_ros.io.camera_files import camera_lookup
 from udet_ros.io.kitti import read_annotations, result_line
 from udet_ros.io.sources import open_source
@@ -108,3 +110,20 @@ def test_a_raw_drive_has_true_stamps_optics_and_mounting(drive):
     assert first.camera.model((1242, 375)).matrix[0, 0] == pytest.approx(721.5377)
     assert first.extrinsics.height == pytest.approx(1.65, abs=0.03)
     assert first.extrinsics.down[1] > 0.999
+
+
+def test_a_drive_and_its_bag_give_the_same_poses_and_scans(data, tmp_path):
+    drive = open_source(data / "kitti_raw/2011_09_26/2011_09_26_drive_0005_sync")
+    frames = list(islice(drive.frames(), 5))
+    with create_bag(tmp_path / "bag") as bag:
+        write_drive(bag, frames, drive.transforms)
+    for frame, stored in zip(frames, open_source(tmp_path / "bag").frames(), strict=True):
+        np.testing.assert_allclose(stored.pose.matrix, frame.pose.matrix, atol=1e-6)
+        np.testing.assert_array_equal(stored.ranges.points, frame.ranges.points)
+        np.testing.assert_allclose(stored.ranges.to_optical, frame.ranges.to_optical, atol=1e-9)
+    # The oxts file gives 3.49 m/s forward, and the road lies 1.65 m below the camera.
+    step = np.linalg.inv(frames[1].pose.matrix) @ frames[2].pose.matrix
+    np.testing.assert_allclose(step[:3, 3], (0, 0, 0.36), atol=0.07)
+    scan = frames[0].ranges
+    x, y, z = (scan.points @ scan.to_optical[:3, :3].T + scan.to_optical[:3, 3]).T
+    assert np.median(y[(abs(x) < 1) & (z < 8)]) == pytest.approx(1.65, abs=0.15)

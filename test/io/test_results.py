@@ -30,4 +30,6 @@ def test_a_record_has_what_is_known_and_nothing_else(detector):
                 "track_id": 1,
             }
         ],
+        "fixed_frame": None,
+        "tracks": [],
     }

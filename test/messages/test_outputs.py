@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial.transform import RigidTransform, Rotation
 from support import detections_of, pinhole, result_of
 
 from udet_ros.messages.common import header_message
@@ -7,7 +8,8 @@ from udet_ros.messages.outputs import OUTPUTS
 from udet_ros.messages.stored import BagMessageFactory, typestore
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
-from udet_ros.structures.transforms import Extrinsics
+from udet_ros.structures.poses import Pose
+from udet_ros.structures.transforms import OPTICAL_IN_BODY, Extrinsics
 from udet_ros.visualization.overlay import draw_overlay
 
 FACTORY = BagMessageFactory()
@@ -32,7 +34,31 @@ def test_what_is_unknown_has_huge_variances_or_is_absent(detector):
     ):
         assert (variances >= 1e9).all()
     assert (flat.bbox.center.position.x, flat.bbox.size_y) == (350, 60)
-    assert messages["detections_3d"] is messages["risk_grid"] is None
+    assert messages["detections_3d"] is messages["risk_grid"] is messages["tracks"] is None
+
+
+def test_a_mounting_without_a_calibration_gives_no_risk_grid_and_keeps_out_of_all_ahead(detector):
+    messages = messages_of(detector, extrinsics=Extrinsics(1.65))
+    cells = messages["keep_out"].data.reshape(320, 320)
+    assert (messages["risk_grid"], cells[160, 170], cells[160, 150]) == (None, 100, -1)
+
+
+def test_tracks_and_keep_out_are_in_the_fixed_frame(detector):
+    """The camera is far from the origin, as in UTM, and looks along y."""
+    turned = RigidTransform.from_components([4e5, 5e6, 1.65], Rotation.from_euler("z", np.pi / 2))
+    pose = Pose("odom", (turned * OPTICAL_IN_BODY).as_matrix())
+    messages = messages_of(detector, camera=pinhole(), extrinsics=Extrinsics(1.65), pose=pose)
+    tracks, grid = messages["tracks"], messages["keep_out"]
+    seen, (track,) = messages["uncertain_detections"].detections[0].position, tracks.tracks
+    assert (tracks.header.frame_id, grid.header.frame_id, tracks.fixed) == ("odom", "odom", True)
+    place = np.array([track.position.x, track.position.y])
+    np.testing.assert_allclose(place, (4e5 + seen.x, 5e6 + seen.z), atol=1e-6, rtol=0)
+    assert track.covariance[7] > 2 * track.covariance[0], "the error of depth lies along y"
+    origin = grid.info.origin.position
+    rows, columns = np.nonzero(grid.data.reshape(grid.info.height, -1) == 100)
+    marked = np.column_stack([columns, rows]) * grid.info.resolution + (origin.x, origin.y)
+    np.testing.assert_allclose(marked.mean(axis=0), place, atol=2.5, rtol=0)
+    assert (set(grid.data), origin.z) == ({-1, 100}, 0)
 
 
 def test_poses_are_metric_and_orientation_is_unknown(detector):

@@ -21,7 +21,9 @@ CAR = (1.8, 1.5, 3.9)
 CALIBRATION = Calibration(
     # Each edge's deviation is 3% of the box, and scores stay as they are.
     methods={"redundancy": MethodCalibration(edge_weights={}, edge_biases=[np.log(0.03**2)] * 4)},
-    size_priors={"Car": SizePrior(mean=CAR, covariance=np.diag([0.5, 0.02, 0.5]).tolist())},
+    size_priors={
+        "Car": SizePrior(mean=CAR, covariance=np.diag([0.02, 0.02, 0.2]).tolist(), of_sides=True)
+    },
 )
 
 

@@ -5,8 +5,9 @@ import cv2
 import numpy as np
 import pytest
 from cv_bridge import CvBridge
+from rclpy.qos import qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
-from ros_support import OWN, QUICK, answer, assert_clean_exit
+from ros_support import OWN, QUICK, answer, assert_clean_exit, stamps
 from scipy.spatial.transform import RigidTransform
 from support import pinhole, udet
 
@@ -21,9 +22,10 @@ from udet_ros.messages.common import (
     transforms_message,
 )
 from udet_ros.messages.outputs import OUTPUTS
+from udet_ros.messages.ranges import cloud_message
 from udet_ros.messages.stored import typestore
 from udet_ros.ros.topics import latched
-from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.camera import CameraInfo, Scan
 from udet_ros.structures.transforms import OPTICAL_IN_BODY, Transform
 
 
@@ -147,6 +149,67 @@ def test_a_looping_source_gets_new_tracks(rig, drive, sim_time):
     assert ids[last] & ids[last - 1]
     assert min(ids[last + 1]) > max(ids[last])
     assert_clean_exit(player)
+
+
+def test_a_played_drive_gives_tracks_in_odom_ranged_by_lidar(rig, data):
+    rig.start_node(warm_up_sizes="1242x375", use_sim_time=True)
+    rig.listen("tracks"), rig.listen("keep_out")
+    drive = data / "kitti_raw/2011_09_26/2011_09_26_drive_0005_sync"
+    player = rig.start("-m", "udet_ros", "play", drive, "--clock", "--rate=0.5")
+
+    def van_is_moving():
+        return any(
+            t.moving_probability > 0.9 and t.age > 2 for m in rig.heard["tracks"] for t in m.tracks
+        )
+
+    rig.until(lambda: van_is_moving() and rig.status()["ranges"].startswith("lidar for"))
+    last = rig.heard["tracks"][-1]
+    assert (last.header.frame_id, last.fixed, rig.status()["fixed_frame"]) == ("odom", True, "odom")
+    assert rig.heard["keep_out"][-1].header.frame_id == "odom"
+    player.stop()
+    rig.until(
+        lambda: rig.heard["tracks"][-1].state == "stale" and not rig.heard["tracks"][-1].tracks
+    )
+    rig.until(lambda: set(rig.heard["keep_out"][-1].data) == {-1})
+
+
+def test_a_mounting_and_a_fast_pose_on_tf_and_a_scan_on_another_clock(rig, street):
+    rig.publisher("camera_info", "sensor_msgs/CameraInfo", latched()).publish(
+        info(pinhole((640, 272), 500))
+    )
+    rig.start_node(**QUICK)
+    camera, tf, _ = (
+        rig.publisher(),
+        rig.publisher("/tf", "tf2_msgs/TFMessage", 100),
+        rig.listen("tracks"),
+    )
+    lidar = rig.publisher("points", "sensor_msgs/PointCloud2", qos_profile_sensor_data)
+    mounting = RigidTransform.from_translation([0, 0, 1.4]) * OPTICAL_IN_BODY
+
+    def step():
+        """The vehicle drives along x at 2 m/s. Its last pose trails the image by 35 ms."""
+        stamp = next(stamps)
+        tf.publish(
+            transforms_message(FACTORY, stamp, [Transform("r/base_footprint", "r/cam", mounting)])
+        )
+        for at in range(stamp - 100_000_000, stamp - 34_000_000, 5_000_000):
+            moved = RigidTransform.from_translation([2e-9 * at, 0, 0])
+            tf.publish(
+                transforms_message(FACTORY, at, [Transform("r/odom", "r/base_footprint", moved)])
+            )
+        lidar.publish(cloud_message(FACTORY, 5, Scan(np.ones((9, 3)), "r/cam", np.eye(4))))
+        camera.publish(picture(street, stamp, frame_id="r/cam"))
+
+    rig.until(
+        lambda: (
+            "no scan or depth image is within" in rig.status()["message"]
+            and (rig.status()["risk_grid"], rig.status()["fixed_frame"]) == ("ok", "r/odom")
+        ),
+        every=step,
+    )
+    last = [message for message in rig.heard["tracks"] if message.fixed][-1]
+    place = last.camera.position
+    assert (place.x, place.z) == pytest.approx((2e-9 * read_stamp(last.header), 1.4))
 
 
 def test_the_node_follows_simulated_time_forward_and_back(rig):

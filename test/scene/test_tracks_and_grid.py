@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from support import SEEDS, detections_of, pinhole, result_of
+from support import SEEDS, detections_of, pinhole, positions_of, result_of
 
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.grid import CELL_M, ORIGIN_M, SHAPE, Footprints, risk_grid
 from udet_ros.scene.localization import Positions
-from udet_ros.scene.tracking import KalmanTracker
+from udet_ros.scene.tracking import KalmanTracker, Viewpoint
 from udet_ros.settings import CameraSettings
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.transforms import LEVEL
@@ -16,7 +18,7 @@ BLANK = np.zeros((375, 1242, 3), np.uint8)
 
 def step(tracker, tenths, boxes, deviation=2.0):
     found = detections_of(boxes, deviation)
-    return tracker(found, Positions.unknown(len(found)), tenths * TENTH)
+    return tracker(found, Positions.unknown(len(found)), Viewpoint(tenths * TENTH))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -62,8 +64,8 @@ def test_velocity_converges_inside_its_covariance(seed):
     random, tracker, truth = np.random.default_rng(seed), KalmanTracker(), np.array([1.0, 0, -8])
     for tenth in [0, 1, 2, 5, 6, *range(9, 25)]:
         centre = np.array([2, 1, 40]) + truth * tenth / 10 + random.normal(0, 0.3, (1, 3))
-        placed = Positions(np.array([True]), centre, np.eye(3)[None] * 0.09, np.ones((1, 3)))
-        tracks = tracker(detections_of([100, 100, 160, 150]), placed, tenth * TENTH)
+        placed = positions_of(centre, np.eye(3) * 0.09)
+        tracks = tracker(detections_of([100, 100, 160, 150]), placed, Viewpoint(tenth * TENTH))
         assert tracks.velocity_valid[0] == (tenth > 0)
     error = tracks.velocities[0] - truth
     assert np.linalg.norm(error) < 3
@@ -111,7 +113,7 @@ def test_a_blind_frame_gives_a_grid_that_is_all_unknown(detector):
 
 def test_a_footprint_is_as_long_along_the_road_as_its_object():
     covariances, sizes = np.diag([1.0, 2, 9])[None], np.array([[1.8, 1.5, 4.2]])
-    placed = Positions(np.array([True]), np.array([[-3.0, 1, 20]]), covariances, sizes)
+    placed = replace(positions_of([-3, 1, 20], covariances), sizes=sizes)
     footprints = Footprints.of(placed, LEVEL)
     assert (footprints.centres.tolist(), footprints.sizes.tolist()) == ([[20, 3]], [[4.2, 1.8]])
     assert footprints.covariances.tolist() == [[[9, 0], [0, 1]]]

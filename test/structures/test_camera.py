@@ -43,6 +43,17 @@ def test_kitti2bags_camera_info_projects_with_p(size):
     assert (model.matrix[0, 0], model.distortion) == (721.5, ())
 
 
+def test_a_simulators_default_p_gives_way_to_k():
+    camera = replace(pinhole(), projection=pinhole((320, 240), 277).projection, rectified=True)
+    assert camera.model(KITTI_SIZE).matrix[0, 0] == 720
+
+
+def test_a_raw_image_stays_raw_however_much_its_rectification_shrinks_it():
+    size, wide = (1280, 720), (-0.3, 0.1, 0, 0, -0.015)
+    camera = replace(pinhole(size, 700), distortion=wide, projection=pinhole(size, 400).projection)
+    assert str(camera.model(size)) == "distorted, focal length 700 px"
+
+
 def test_binning_and_a_window_keep_each_ray():
     whole = pinhole((1600, 1200))
     part = replace(whole, binning=(2, 2), region=(200, 100, 800, 600))
@@ -58,6 +69,9 @@ def test_binning_and_a_window_keep_each_ray():
         (CameraInfo((0, 0), (0,) * 12), "focal length is zero"),
         (pinhole((640, 480)), "is for 640x480 images"),
         (pinhole((375, 1242)), "is for 375x1242 images"),
+        (replace(pinhole((320, 240)), size=KITTI_SIZE), "principal point is far from the centre"),
+        (replace(pinhole(), size=(4968, 1500), binning=(4, 4)), "of another size or binning"),
+        (replace(pinhole((3840, 2160)), size=(0, 0)), "principal point is far from the centre"),
         (replace(pinhole(), distortion=(np.nan,) * 5), "not finite"),
         (replace(pinhole(), distortion=BARREL, distortion_model="odd"), "'odd'"),
     ],

@@ -23,10 +23,10 @@ def test_a_camera_pitched_down_sees_the_horizon_above_its_centre():
     assert y / z == pytest.approx(-np.tan(0.2))
 
 
-def test_a_frame_that_is_not_optical_or_not_linked_has_no_extrinsics():
+def test_a_body_frame_is_not_upright_and_a_cycle_has_no_extrinsics():
     raised = RigidTransform.from_translation([0, 0, 1.5])
     body = TransformTree([Transform("base_footprint", "camera_link", raised)])
-    assert body.extrinsics("camera_link") is None
+    assert not body.extrinsics("camera_link").is_upright
     cycle = TransformTree([Transform("a", "b", raised), Transform("b", "a", raised)])
     assert cycle.extrinsics("a") is None
 

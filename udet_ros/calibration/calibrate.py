@@ -1,19 +1,18 @@
 """Fitting a whole `Calibration` to what any candidate source makes of labelled frames."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from udet_ros.calibration.detections import fit_method
 from udet_ros.calibration.fitting import sample_weights
 from udet_ros.calibration.ood import fit_feature_statistics
-from udet_ros.calibration.positions import fit_ranges, fit_size_priors, published_size_priors
+from udet_ros.calibration.positions import fit_ranges, fit_size_priors, stated_size_priors
 from udet_ros.datasets.frames import LabelledFrame, sequences
 from udet_ros.detector import Detector, RawOutput
 from udet_ros.evaluation.inference import uncut_results
 from udet_ros.evaluation.positions import match_positions
-from udet_ros.structures.annotations import Annotations
 from udet_ros.structures.calibration import Calibration, FeatureStatistics, SizePrior
 from udet_ros.utils.errors import UdetError
 
@@ -34,7 +33,7 @@ def calibrate(
     detector: Detector,
     frames: Sequence[LabelledFrame],
     outputs: Sequence[RawOutput],
-    size_labels: Sequence[Annotations] = (),
+    sizes: Mapping[str, SizePrior],
 ) -> Calibration:
     """Fit every method, the out-of-distribution check and positions.
 
@@ -42,14 +41,14 @@ def calibrate(
         detector: Its present size priors and range corrections stay where nothing replaces them.
         frames: Of one data set or of a mixture. None may have been trained on.
         outputs: What `detector.infer` gives for each frame.
-        size_labels: Cuboids to fit size priors to, in place of the detector's present ones.
+        sizes: Size priors that replace the detector's present ones, for some classes or none.
     """
     require_frames(frames)
     classes = detector.model.classes
     calibration = Calibration(
         methods={name: fit_method(name, frames, outputs, classes) for name in detector.methods},
         feature_statistics=_feature_statistics(frames, outputs),
-        size_priors=_size_priors(detector, frames, size_labels),
+        size_priors=_size_priors(detector, frames, sizes),
         provenance={
             "calibration_frames": len(frames),
             "calibration_drives": sorted({frame.drive for frame in frames}),
@@ -57,7 +56,7 @@ def calibrate(
     )
     uncorrected = Detector(detector.model, calibration)
     positions = match_positions(uncorrected, frames, uncut_results(uncorrected, outputs))
-    positions = positions.select(positions.valid & positions.moderate)
+    positions = positions.select(positions.valid)
     if ranges := fit_ranges(positions, sample_weights(frames, positions.frame_ids)):
         return calibration.updated(ranges=ranges)
     _log.warning("too few labels have a position in metres, so that calibration stays as it was")
@@ -77,14 +76,12 @@ def _feature_statistics(
 
 
 def _size_priors(
-    detector: Detector, frames: Sequence[LabelledFrame], size_labels: Sequence[Annotations]
+    detector: Detector, frames: Sequence[LabelledFrame], given: Mapping[str, SizePrior]
 ) -> dict[str, SizePrior]:
-    """Prefer `size_labels` or else the present priors, then the frames, then published sizes."""
+    """For each class take the given prior, or else the present, the frames' or a published one."""
     classes = detector.model.classes
-    published = published_size_priors(classes)
-    if size_labels:
-        preferred = fit_size_priors(size_labels, classes)
-    else:
-        present = detector.calibration.size_priors
-        preferred = {name: prior for name, prior in present.items() if prior != published.get(name)}
-    return published | fit_size_priors([frame.objects for frame in frames], classes) | preferred
+    published = stated_size_priors(classes)
+    present = detector.calibration.size_priors
+    present = {name: prior for name, prior in present.items() if prior != published.get(name)}
+    from_frames = fit_size_priors([frame.objects for frame in frames], classes)
+    return {**published, **from_frames, **present, **given}

@@ -1,6 +1,6 @@
 """Fitting what turns boxes into positions: size priors, and corrections to the covariance."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,45 +14,38 @@ from udet_ros.utils.arrays import Floats
 _MIN_LABELS = 10
 _MIN_POSITIONS = 50
 _LEAST_SPREAD = 0.04
-"""Of an extent, as a share of it: a few labels of one object would otherwise claim none."""
+"""Of a side, as a share of it: a few labels of one object would otherwise claim none."""
 
 _PUBLISHED_SIZES_M = {"bus": (2.94, 3.47, 10.5), "motorcycle": (0.77, 1.47, 2.11)}
 """Width, height and length: the anchor sizes for nuScenes in OpenPCDet's
 `tools/cfgs/nuscenes_models/cbgs_second_multihead.yaml`."""
-_PUBLISHED_SPREAD = 0.15
-"""Assumed, since that file gives none: the deviation of each side, as a share of it."""
-_CROSSING_SHARE = 0.15
-"""Assumed: the share of such objects that stand across the road, not along it."""
+_STATED_SPREAD = 0.15
+"""Assumed of a size that is only stated: the deviation of each side, as a share of it."""
 
 
 def fit_size_priors(labels: Sequence[Annotations], classes: Sequence[str]) -> dict[str, SizePrior]:
-    """Return the prior of each class that has enough labelled cuboids.
-
-    A cuboid of length l and width w at the yaw a spans l |cos a| + w |sin a| along x of the
-    optical frame, and l |sin a| + w |cos a| along z.
-    """
+    """Return the prior of each class that has enough labelled cuboids."""
     priors = {}
-    for name in classes:
+    for name in classes if labels else ():
         cuboids = np.concatenate(
             [part.cuboids[part.named([name]) & part.placed] for part in labels]
         )
         if len(cuboids) >= _MIN_LABELS:
-            height, width, length = cuboids[:, :3].T
-            cos, sin = np.abs(np.cos(cuboids[:, 6])), np.abs(np.sin(cuboids[:, 6]))
-            extents = np.array([length * cos + width * sin, height, length * sin + width * cos])
-            priors[name] = _prior(name, extents.mean(axis=1), np.cov(extents), _LEAST_SPREAD)
+            sides = cuboids[:, [1, 0, 2]].T
+            priors[name] = _prior(name, sides.mean(axis=1), np.cov(sides), _LEAST_SPREAD)
     return priors
 
 
-def published_size_priors(classes: Sequence[str]) -> dict[str, SizePrior]:
-    """Return priors for those of the classes whose usual size is known without any labels."""
-    priors, shares = {}, [1 - _CROSSING_SHARE, _CROSSING_SHARE]
-    for name in classes:
-        if along_road := _PUBLISHED_SIZES_M.get(name.lower()):
-            extents = np.column_stack([along_road, along_road[::-1]])
-            covariance = np.cov(extents, aweights=shares, bias=True)
-            priors[name] = _prior(name, extents @ shares, covariance, _PUBLISHED_SPREAD)
-    return priors
+def stated_size_priors(
+    classes: Sequence[str], sizes: Mapping[str, Sequence[float]] = _PUBLISHED_SIZES_M
+) -> dict[str, SizePrior]:
+    """Return priors for the classes whose width, height and length, in metres, are in `sizes`."""
+    lowered = {name.lower(): sides for name, sides in sizes.items()}
+    return {
+        name: _prior(name, np.array(sides), np.zeros((3, 3)), _STATED_SPREAD)
+        for name in classes
+        if (sides := lowered.get(name.lower()))
+    }
 
 
 def fit_ranges(positions: MatchedPositions, weights: Floats) -> RangeCalibration | None:
@@ -78,6 +71,7 @@ def fit_ranges(positions: MatchedPositions, weights: Floats) -> RangeCalibration
 
 
 def _prior(name: str, mean: Floats, covariance: Floats, spread: float) -> SizePrior:
-    """Make a prior whose every extent also deviates independently by this share of its mean."""
+    """Make a prior whose every side also deviates independently by this share of its mean."""
     widened = covariance + np.diag((spread * mean) ** 2)
-    return SizePrior.checked({"mean": mean.tolist(), "covariance": widened.tolist()}, name)
+    fields = {"mean": mean.tolist(), "covariance": widened.tolist(), "of_sides": True}
+    return SizePrior.checked(fields, name)

@@ -1,7 +1,7 @@
 """Calibrating one of our SSD model files: first its int8 ranges, then what any source needs."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
 from udet_ros.models.ssd.quantization import measure_inputs
 from udet_ros.settings import Settings
-from udet_ros.structures.annotations import Annotations
+from udet_ros.structures.calibration import SizePrior
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def calibrate_model(
     frames: Sequence[LabelledFrame],
     settings: Settings,
     progress: Progress,
-    size_labels: Sequence[Annotations] = (),
+    sizes: Mapping[str, SizePrior],
 ) -> Model:
     """Return the model with a new calibration, fitted to what the settings' device runs.
 
@@ -39,7 +39,7 @@ def calibrate_model(
     """
     require_frames(frames)
     quantised, outputs = _quantise_if_accurate(model, frames, settings, progress)
-    calibration = calibrate(Detector.of(quantised, settings), frames, outputs, size_labels)
+    calibration = calibrate(Detector.of(quantised, settings), frames, outputs, sizes)
     return quantised.updated(calibration=calibration)
 
 

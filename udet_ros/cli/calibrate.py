@@ -5,16 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import PositiveFloat
+
 from udet_ros.cli import options as shared
 from udet_ros.settings import Settings
 from udet_ros.utils.errors import UdetError
-from udet_ros.utils.files import refuse_existing
+from udet_ros.utils.files import read_yaml, refuse_existing
+from udet_ros.utils.schema import Schema
 
 if TYPE_CHECKING:
     from udet_ros.models.ssd.file import Model
-    from udet_ros.structures.annotations import Annotations
+    from udet_ros.structures.calibration import SizePrior
 
 _log = logging.getLogger(__name__)
+
+
+class _Sizes(Schema):
+    sizes: dict[str, tuple[PositiveFloat, PositiveFloat, PositiveFloat]]
 
 
 def register(commands: shared.Commands) -> None:
@@ -30,28 +37,31 @@ def register(commands: shared.Commands) -> None:
     shared.add_data(parser, "calib")
     parser.add_argument("--out", type=Path, required=True, help="A new model file.")
     parser.add_argument(
-        "--sizes", type=Path, metavar="DIR", help="KITTI label files to take object sizes from."
+        "--sizes",
+        type=Path,
+        metavar="PATH",
+        help="Object sizes: a folder of KITTI label files, or a YAML file with lines such as "
+        "`Cone: [0.3, 0.7, 0.3]`, the width, height and length in metres.",
     )
     shared.add_detector(parser, ["device", "backend", "precision", "pixel_budget"])
 
 
 def run(options: shared.Options) -> None:
     """Fit scores, covariances and scene trust to labelled frames, as a new model file."""
-    from udet_ros.io.kitti import label_files, read_annotations
     from udet_ros.models.ssd.file import Model
 
     if options.out.is_dir():
         raise UdetError(f"{options.out} is a folder; --out names the new file")
     refuse_existing(options.out)
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
-    sizes = [read_annotations(path) for path in label_files(options.sizes)] if options.sizes else []
     model = Model.load(options.model)
+    sizes = _read_sizes(options.sizes, model.classes) if options.sizes else {}
     calibrated(model, options.data, options.split, settings, sizes).save(options.out)
     _log.info("wrote %s", options.out)
 
 
 def calibrated(
-    model: "Model", data: Path, name: str, settings: Settings, sizes: "Sequence[Annotations]"
+    model: "Model", data: Path, name: str, settings: Settings, sizes: "dict[str, SizePrior]"
 ) -> "Model":
     """Calibrate on the named split, which the model must not have been trained on."""
     from udet_ros.calibration.ssd import calibrate_model
@@ -62,3 +72,15 @@ def calibrated(
     trained_on = model.header.provenance.get("training_drives", ())
     refuse_overlap(split, name, trained_on, "the model's training frames")
     return calibrate_model(model, split.frames, settings, shared.progress, sizes)
+
+
+def _read_sizes(path: Path, classes: Sequence[str]) -> "dict[str, SizePrior]":
+    from udet_ros.calibration.positions import fit_size_priors, stated_size_priors
+    from udet_ros.io.kitti import label_files, read_annotations
+
+    if path.is_dir():
+        return fit_size_priors([read_annotations(file) for file in label_files(path)], classes)
+    stated = _Sizes.checked({"sizes": read_yaml(path)}, path).sizes
+    if strays := {name.lower() for name in stated} - {name.lower() for name in classes}:
+        raise UdetError(f"{path}: {', '.join(sorted(strays))} is not among {', '.join(classes)}")
+    return stated_size_priors(classes, stated)

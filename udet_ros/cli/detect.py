@@ -51,7 +51,10 @@ def run(options: shared.Options) -> None:
 
     refuse_existing(options.out)
     camera = CameraSettings.checked(shared.given_fields(options, CameraSettings), "options")
-    source, detector = shared.load_source(options), shared.load_detector(options)
+    source, detector = (
+        shared.load_source(options, camera.fixed_frame),
+        shared.load_detector(options),
+    )
     tracker = KalmanTracker() if source.timed else NullTracker()
     pipeline = Pipeline(detector, camera, tracker=tracker)
     extras = [name for name in _EXTRAS if getattr(options, name)]
@@ -83,11 +86,11 @@ def _remarks(scene: "Scene", *, with_grid: bool) -> set[str]:
     """Return what the node would say of a frame in its diagnostics."""
     from udet_ros.messages.outputs import missing_outputs
 
-    causes, remarks = missing_outputs(scene), {scene.continuity.warning}
+    causes, remarks = missing_outputs(scene), set(scene.warnings)
     if scene.frame.camera is None:  # A calibration that does not fit is an error.
         remarks.add(f"no positions in metres: {causes['positions']}; see --calib")
     elif with_grid and "risk_grid" in causes:
         remarks.add(f"no risk_grid: {causes['risk_grid']}")
     if scene.continuity.frozen:
         remarks.add("the picture has frozen")
-    return remarks - {""}
+    return remarks

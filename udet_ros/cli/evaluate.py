@@ -73,6 +73,10 @@ def _print_set(name: str, metrics: dict[str, Any]) -> None:
     _print_summary(metrics)
     for group, row in metrics["close_ups"].items():
         print(f"{'close-up recall, ' + group:<25}{row['recall']:8.3f}   of {row['count']}")
+    for cues, rows in metrics["positions"].items():
+        if overall := rows.get("all"):
+            line = "{:<25}{range_error:8.3f}   {coverage_90:.3f} of {count} inside the 90% ellipse"
+            print(line.format(f"range, {cues}", **overall))
     for condition, row in metrics["conditions"].items():
         print(f"{'ok, ' + condition:<25}{row['ok']:8.3f}   of {row['frames']} frames")
     if dark := metrics["dark"]:

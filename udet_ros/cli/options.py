@@ -89,13 +89,26 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         help="A ROS, OpenCV, Kalibr or KITTI calibration file, or KITTI's folder of them, for "
         "positions in metres. Drives and bags bring their own.",
     )
+    parser.add_argument(
+        "--points",
+        type=Path,
+        metavar="DIR",
+        help="KITTI's velodyne/, with a NAME.bin for each image. It needs KITTI's --calib.",
+    )
 
 
-def load_source(options: Options) -> "Source":
+def load_source(options: Options, fixed_frame: str = "") -> "Source":
     """Open what `add_source`'s arguments name."""
     from udet_ros.io.sources import open_source
 
-    return open_source(options.source, topic=options.topic, fps=options.fps, calib=options.calib)
+    return open_source(
+        options.source,
+        topic=options.topic,
+        fps=options.fps,
+        calib=options.calib,
+        points=options.points,
+        fixed_frame=fixed_frame,
+    )
 
 
 def add_storage(parser: argparse.ArgumentParser) -> None:

@@ -57,6 +57,7 @@ def run(options: shared.Options) -> None:
     """Train a model, calibrate it if there is a calib split, and write DIR/model.safetensors."""
     from tqdm import tqdm
 
+    from udet_ros.calibration.positions import fit_size_priors
     from udet_ros.datasets.frames import NoSuchSplitError
     from udet_ros.datasets.splits import read_split, refuse_overlap
     from udet_ros.models.ssd.file import Model
@@ -97,7 +98,7 @@ def run(options: shared.Options) -> None:
     try:
         if split.undivided:
             raise NoSuchSplitError(f"{options.data} has no splits")
-        sizes = [frame.objects for frame in split.frames]
+        sizes = fit_size_priors([frame.objects for frame in split.frames], model.classes)
         model = calibrated(model, options.data, "calib", settings, sizes)
     except NoSuchSplitError as error:
         _log.warning("the model is not calibrated (%s); run `udet calibrate`", error)

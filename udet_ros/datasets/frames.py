@@ -1,7 +1,7 @@
 """Labelled frames, whatever format they came in."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 
 from udet_ros.io.images import natural_order
 from udet_ros.structures.annotations import Annotations
-from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.camera import CameraInfo, Scan
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Bools
 from udet_ros.utils.errors import UdetError
@@ -57,6 +57,7 @@ class LabelledFrame:
     camera: CameraInfo | None = None
     extrinsics: Extrinsics | None = None
     dataset: LabelSet = LabelSet()
+    read_scan: Callable[[], Scan] | None = None
 
     @cached_property
     def drive(self) -> str:

@@ -2,12 +2,14 @@
 
 import csv
 import zlib
+from functools import partial
 from pathlib import Path
 
 from udet_ros.datasets.frames import LabelledFrame, NoSuchSplitError, Split
 from udet_ros.io.images import list_images
-from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, read_annotations
+from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, read_annotations, read_scan
 from udet_ros.models.ssd.architecture import KITTI_CLASSES
+from udet_ros.structures.camera import Scan
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import numbered_lines, read_text
@@ -27,13 +29,14 @@ def read_kitti(root: Path, split: str) -> Split:
         raise UdetError(f"{root} lacks KITTI's training/{'label_2' if pictures else 'image_2'}")
     images, drives = list_images(pictures), _drives(root)
     calibrations = find(root, "training/calib") or root / "training/calib"
+    scans = find(root, "training/velodyne") or root / "training/velodyne"
     frames: dict[str, LabelledFrame] = {}
     for place, name in _listed(root, split, images, drives):
         if name not in images:
             raise UdetError(f"{place}: {pictures} has no image named {name!r}")
         if name in frames:
             raise UdetError(f"{place}: frame {name} is listed twice")
-        optics = calibrations / f"{name}.txt"
+        optics, scan = calibrations / f"{name}.txt", scans / f"{name}.bin"
         frames[name] = LabelledFrame(
             name,
             images[name],
@@ -42,8 +45,13 @@ def read_kitti(root: Path, split: str) -> Split:
             CalibrationFile(optics).camera() if optics.exists() else None,
             # Only KITTI's own drives were seen from KITTI's car.
             Extrinsics(CAMERA_HEIGHT_M) if drives.get(name, "").startswith("2011_") else None,
+            read_scan=partial(_read_scan, scan, optics) if scan.exists() else None,
         )
     return Split(list(frames.values()), KITTI_CLASSES)
+
+
+def _read_scan(path: Path, calibration: Path) -> Scan:
+    return Scan(read_scan(path), "", CalibrationFile(calibration).lidar_to_camera().as_matrix())
 
 
 def _listed(

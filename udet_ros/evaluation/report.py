@@ -66,9 +66,15 @@ class SetEvaluation:
             "paper_tables": {name: result.paper_tables() for name, result in self.results.items()},
             "positions": {
                 name: position_metrics(
-                    match_positions(detector, frames, results, use_extrinsics=known)
+                    match_positions(
+                        detector, frames, results, use_extrinsics=mounted, use_scans=scans
+                    )
                 )
-                for name, known in (("with the mounting", True), ("sizes alone", False))
+                for name, mounted, scans in (
+                    ("with the mounting", True, False),
+                    ("sizes alone", False, False),
+                    ("with lidar", True, True),
+                )
             },
             "close_ups": self._close_ups(results),
             "conditions": conditions,

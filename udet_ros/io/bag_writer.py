@@ -13,9 +13,11 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from udet_ros.io.kitti_raw import GREY_CAMERAS
 from udet_ros.messages.common import camera_info_message, header_message, transforms_message
 from udet_ros.messages.images import image_message
+from udet_ros.messages.ranges import cloud_message
 from udet_ros.messages.stored import BagMessageFactory, typestore
-from udet_ros.structures.camera import Frame
-from udet_ros.structures.transforms import Transform
+from udet_ros.structures.camera import Frame, Scan
+from udet_ros.structures.poses import pose_link
+from udet_ros.structures.transforms import Transform, TransformTree
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.files import atomic_write, refuse_existing
 
@@ -78,11 +80,20 @@ def create_bag(path: Path, storage: Storage = "mcap") -> Iterator[BagWriter]:
 
 def write_drive(bag: BagWriter, frames: Iterable[Frame], transforms: Sequence[Transform]) -> int:
     """Write a KITTI drive under kitti2bag's topic names. Return the number of images."""
-    factory, count = BagMessageFactory(), 0
+    factory, count, static = BagMessageFactory(), 0, TransformTree(transforms)
+    last_name = None
     for count, frame in enumerate(frames, start=1):
         if count == 1 and transforms:
             tree = transforms_message(factory, frame.stamp, transforms)
             bag.write("/tf_static", frame.stamp, tree, latched=True)
+        if frame.name != last_name:  # Each camera's frame of that name has the same pose and scan.
+            last_name = frame.name
+            if frame.pose:
+                link = pose_link(frame.pose, frame.frame_id, static)
+                bag.write("/tf", frame.stamp, transforms_message(factory, frame.stamp, [link]))
+            if isinstance(frame.ranges, Scan):
+                cloud = cloud_message(factory, frame.stamp, frame.ranges)
+                bag.write("/kitti/velo/pointcloud", frame.stamp, cloud)
         header = header_message(factory, frame.stamp, frame.frame_id)
         if frame.camera:
             info = camera_info_message(factory, header, frame.camera)

@@ -107,8 +107,26 @@ class CalibrationFile:
         """Return the transform x -> R x + T between two sensors, in metres."""
         return RigidTransform.from_components(self.matrix("T", 3), self.rotation("R"))
 
+    def lidar_to_camera(self) -> RigidTransform:
+        """Return the lidar's pose in camera 2's optical frame, from an object or tracking file."""
+        object_set = "Tr_velo_to_cam" in self._lines
+        matrix = self.matrix("Tr_velo_to_cam" if object_set else "Tr_velo_cam", 3, 4)
+        to_camera_0 = RigidTransform.from_components(
+            matrix[:, 3], Rotation.from_matrix(matrix[:, :3])
+        )
+        rectify = self.rotation("R0_rect" if object_set else "R_rect")
+        return RigidTransform.from_components(camera_offset(self.camera()), rectify) * to_camera_0
+
 
 def camera_offset(camera: CameraInfo) -> Floats:
     """Return what to add to a point in camera 0's frame, in metres, to have it in this one's."""
     projection = np.reshape(camera.projection, (3, 4))
     return np.linalg.solve(projection[:, :3], projection[:, 3])
+
+
+def read_scan(path: Path) -> Floats:
+    """Read a Velodyne scan as N x 3 float32 points, in metres in the lidar's frame."""
+    data = path.read_bytes()
+    if len(data) % 16:
+        raise UdetError(f"{path} is cut off, or is not a scan of float32 x, y, z and reflectance")
+    return np.asfortranarray(np.frombuffer(data, "<f4").reshape(-1, 4)[:, :3])

@@ -1,4 +1,4 @@
-"""KITTI's raw drives: images, their stamps, and the calibration in the date's folder."""
+"""KITTI's raw drives: images, scans, poses, and the calibration in the date's folder."""
 
 import logging
 from collections.abc import Iterator
@@ -6,20 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import RigidTransform
+from scipy.spatial.transform import RigidTransform, Rotation
 
 from udet_ros.io.frame_source import ReadErrors, Source, image_frames
 from udet_ros.io.images import list_images
-from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, camera_offset
-from udet_ros.structures.camera import Frame
+from udet_ros.io.kitti import CAMERA_HEIGHT_M, CalibrationFile, camera_offset, read_scan
+from udet_ros.structures.camera import Frame, Scan
+from udet_ros.structures.poses import Pose
 from udet_ros.structures.transforms import (
     FOOTPRINT_FRAME,
     OPTICAL_IN_BODY,
     Transform,
     TransformTree,
 )
+from udet_ros.utils.arrays import Floats
 from udet_ros.utils.errors import UdetError
-from udet_ros.utils.files import numbered_lines
+from udet_ros.utils.files import numbered_lines, read_numbers, read_text
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +32,8 @@ GREY_CAMERAS = CAMERA_NAMES[:2]
 BASE_ON_GROUND = Transform("base_link", FOOTPRINT_FRAME, RigidTransform.identity())
 """In kitti2bag's tree, `base_link` is on the road below the rear axle."""
 
+_LIDAR_FRAME = "velo_link"
+_EARTH_RADIUS_M = 6_378_137
 _IMU_IN_BASE = RigidTransform.from_translation([-1.405, 0.32, 0.93])
 
 
@@ -70,11 +74,20 @@ class Drive:
             stated = self._calibration.camera(number)
             centred = np.reshape(stated.projection, (3, 4)) * [1, 1, 1, 0]
             camera = replace(stated, projection=tuple(centred.ravel().tolist()))
-        extrinsics = TransformTree(self.transforms).extrinsics(frame_id)
+        tree = TransformTree(self.transforms)
+        extrinsics = tree.extrinsics(frame_id)
+        in_imu, from_lidar = tree.matrix("imu_link", frame_id), tree.matrix(frame_id, _LIDAR_FRAME)
+        poses = {} if in_imu is None else _read_poses(self._path / "oxts/data", errors)
+        scans = self._path / "velodyne_points/data"
 
         def frames() -> Iterator[Frame]:
             for frame in image_frames(images.values(), stamps, errors):
-                yield replace(frame, frame_id=frame_id, camera=camera, extrinsics=extrinsics)
+                frame = replace(frame, frame_id=frame_id, camera=camera, extrinsics=extrinsics)
+                if in_imu is not None and frame.name in poses:
+                    frame = replace(frame, pose=Pose("odom", poses[frame.name] @ in_imu))
+                if from_lidar is not None and scans.is_dir():
+                    frame = with_scan(frame, scans / f"{frame.name}.bin", from_lidar, errors)
+                yield frame
 
         return Source(frames, len(images), errors, self.transforms)
 
@@ -86,7 +99,7 @@ class Drive:
             imu_to_lidar, lidar_to_camera = (CalibrationFile(file).transform() for file in files)
             rectify = RigidTransform.from_rotation(calibration.rotation("R_rect_00"))
             links.append(Transform("base_link", "imu_link", _IMU_IN_BASE))
-            links.append(Transform("imu_link", "velo_link", imu_to_lidar.inv()))
+            links.append(Transform("imu_link", _LIDAR_FRAME, imu_to_lidar.inv()))
             parent, camera_0 = "imu_link", (rectify * lidar_to_camera * imu_to_lidar).inv()
         else:
             raised = RigidTransform.from_translation([0, 0, CAMERA_HEIGHT_M])
@@ -95,6 +108,42 @@ class Drive:
             baseline = RigidTransform.from_translation(-camera_offset(calibration.camera(number)))
             links.append(Transform(parent, CAMERA_NAMES[number], camera_0 * baseline))
         return links
+
+
+def with_scan(frame: Frame, path: Path, to_optical: Floats, errors: ReadErrors) -> Frame:
+    """Give a frame its scan. It has no lag: the cameras fire as the lidar sweeps past them."""
+    if not path.exists():
+        return replace(frame, remarks=(f"some frames have no scan in {path.parent}",))
+    try:
+        return replace(frame, ranges=Scan(read_scan(path), _LIDAR_FRAME, to_optical))
+    except UdetError as error:
+        errors.add(error)
+        return frame
+
+
+def _read_poses(folder: Path, errors: ReadErrors) -> dict[str, Floats]:
+    """Return the IMU's 4 x 4 poses by frame name, with x east and y north of its first place.
+
+    A line of oxts starts with latitude and longitude in degrees, altitude, roll, pitch and yaw.
+    """
+    rows = {}
+    for path in sorted(folder.glob("[!.]*.txt")):
+        try:
+            rows[path.stem] = read_numbers(str(path), (read_text(path).split() + ["?"] * 6)[:6])
+        except UdetError as error:
+            errors.add(error)
+    if not rows:
+        return {}
+    table = np.array(list(rows.values()))
+    latitudes, longitudes = np.radians(table[:, :2]).T
+    radius = _EARTH_RADIUS_M * np.cos(latitudes[0])  # Mercator's projection, true at the start.
+    places = np.column_stack(
+        [radius * longitudes, radius * np.arctanh(np.sin(latitudes)), table[:, 2]]
+    )
+    poses = RigidTransform.from_components(
+        places - places[0], Rotation.from_euler("xyz", table[:, 3:])
+    )
+    return dict(zip(rows, poses.as_matrix(), strict=True))
 
 
 def _read_stamps(path: Path) -> list[int]:

@@ -13,7 +13,8 @@ from udet_ros.messages.common import header_message, transforms_message
 from udet_ros.messages.detections import label_info
 from udet_ros.messages.outputs import OUTPUTS, ground_link
 from udet_ros.pipeline import Scene
-from udet_ros.structures.transforms import Transform
+from udet_ros.structures.poses import pose_link
+from udet_ros.structures.transforms import Transform, TransformTree
 from udet_ros.visualization.top_down import draw_scene
 
 if TYPE_CHECKING:
@@ -47,6 +48,22 @@ def scene_record(scene: Scene) -> dict[str, Any]:
             record["velocity"] = tracks.velocities[i].tolist()
             record["velocity_covariance"] = tracks.covariances[i].ravel().tolist()
         records.append(record)
+    objects, pose = scene.objects, scene.frame.pose
+    filtered = [
+        {
+            "id": int(objects.ids[i]),
+            "label": result.classes[objects.class_ids[i]],
+            "existence": float(objects.existences[i]),
+            "position": objects.positions[i].tolist(),
+            "velocity": objects.velocities[i].tolist(),
+            "covariance": objects.covariances[i].ravel().tolist(),
+            "size": objects.sizes[i].tolist(),
+            "moving_probability": float(objects.moving_probabilities[i]),
+            "age": float(objects.ages[i]),
+            "unseen_for": float(objects.unseen_for[i]),
+        }
+        for i in range(len(objects))
+    ]
     return {
         "frame": scene.frame.name,
         "stamp": scene.frame.stamp,
@@ -56,6 +73,8 @@ def scene_record(scene: Scene) -> dict[str, Any]:
         "confidence": result.confidence,
         "outer_boxes_calibrated": result.outer_boxes_calibrated,
         "detections": records,
+        "fixed_frame": pose.fixed_frame if pose else None,
+        "tracks": filtered,
     }
 
 
@@ -132,13 +151,13 @@ def _bag_writer(
     from udet_ros.io.bag_writer import create_bag
     from udet_ros.messages.stored import BagMessageFactory
 
-    factory, started = BagMessageFactory(), False
+    factory, tree, started = BagMessageFactory(), TransformTree(transforms), False
 
     def write_latched(scene: Scene) -> None:
         stamp, links = scene.frame.stamp, list(transforms)
         labels = label_info(factory, scene.result.classes, min_score)
         bag.write("/label_info", stamp, labels, latched=True)
-        if link := ground_link(scene.frame):
+        if link := ground_link(scene):
             links.append(link)
         if links:
             bag.write("/tf_static", stamp, transforms_message(factory, stamp, links), latched=True)
@@ -148,6 +167,11 @@ def _bag_writer(
         if not started:
             write_latched(scene)
             started = True
+        if pose := scene.frame.pose:
+            link = pose_link(pose, scene.frame.frame_id, tree)
+            bag.write(
+                "/tf", scene.frame.stamp, transforms_message(factory, scene.frame.stamp, [link])
+            )
         header = header_message(factory, scene.frame.stamp, scene.frame.frame_id)
         for topic, output in OUTPUTS.items():
             if (message := output.build(factory, header, scene)) is not None:

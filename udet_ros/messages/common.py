@@ -1,5 +1,6 @@
 """Stamps, geometry, CameraInfo and transforms, to and from ROS's standard messages."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import RigidTransform, Rotation
 
 from udet_ros.structures.camera import CameraInfo
+from udet_ros.structures.poses import Sample
 from udet_ros.structures.transforms import Transform
 
 _NANOSECONDS = 10**9
+_QUATERNION_SLACK = 0.01
 
 
 class MessageFactory(Protocol):
@@ -124,14 +127,27 @@ def transforms_message(factory: MessageFactory, stamp: int, transforms: Iterable
     return factory("tf2_msgs/TFMessage", transforms=links)
 
 
-def read_transforms(message: Any) -> list[Transform]:
-    """Read a TFMessage's links. As in tf2, invalid ones are left out."""
-    links = []
+def read_samples(message: Any) -> list[tuple[str, Sample]]:
+    """Read a TFMessage's links, by child frame. As in tf2, invalid ones are left out."""
+    samples = []
     for link in message.transforms:
         t, q = link.transform.translation, link.transform.rotation
-        translation, rotation = [t.x, t.y, t.z], [q.x, q.y, q.z, q.w]
-        if np.isfinite(translation + rotation).all() and any(rotation):
-            pose = RigidTransform.from_components(translation, Rotation.from_quat(rotation))
-            parent, child = link.header.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
-            links.append(Transform(parent, child, pose))
-    return links
+        values = np.array([t.x, t.y, t.z, q.x, q.y, q.z, q.w])
+        parent, child = link.header.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
+        length = math.hypot(q.x, q.y, q.z, q.w)
+        if np.isfinite(values).all() and abs(length - 1) < _QUATERNION_SLACK and parent != child:
+            values[3:] /= length
+            samples.append((child, Sample(read_stamp(link.header), parent, values)))
+    return samples
+
+
+def read_transforms(message: Any) -> list[Transform]:
+    """Read a TFMessage's valid links, without their stamps."""
+    return [
+        Transform(
+            parent,
+            child,
+            RigidTransform.from_components(values[:3], Rotation.from_quat(values[3:])),
+        )
+        for child, (_, parent, values) in read_samples(message)
+    ]

@@ -94,13 +94,13 @@ def detections_2d(factory: MessageFactory, header: Any, scene: Scene) -> Any | N
 
 
 def detections_3d(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:
-    """Build a Detection3DArray. None for a frame that is blind or has no calibration."""
+    """Build a Detection3DArray of what has a position. None if blind, or with no calibration."""
     if scene.result.state == "blind" or scene.localization_error:
         return None
     detections = []
-    for fields, size in zip(
-        _shared_fields(factory, header, scene), scene.positions.sizes, strict=True
-    ):
+    shared, positions = _shared_fields(factory, header, scene), scene.positions
+    for index in np.flatnonzero(positions.valid):
+        fields, size = shared[index], positions.sizes[index]
         centre = fields["results"][0].pose.pose
         box = factory(
             "vision_msgs/BoundingBox3D", center=centre, size=xyz(factory, "Vector3", size)

@@ -127,7 +127,7 @@ def _decode_raw(message: Any) -> Image:
         return _decode_semi_planar(message, _SEMI_PLANAR[encoding])
     _, _, depth, channels = ENCODINGMAP[encoding]
     dtype = np.dtype(depth).newbyteorder(">" if message.is_bigendian else "<")
-    pixels = _plane(message, (message.height, message.width, channels), dtype, message.step)
+    pixels = plane(message, (message.height, message.width, channels), dtype, message.step)
     return _to_bgr(pixels.astype(depth, copy=False), encoding)
 
 
@@ -139,15 +139,15 @@ def _decode_semi_planar(message: Any, conversion: int | None) -> Image:
         step = int(step / planes)
     byte = np.dtype(np.uint8)
     if conversion is None:
-        luma = _plane(message, (height, width, 1), byte, step)
-        chroma = _plane(message, (height, width, 2), byte, 2 * step, offset=step * height)
+        luma = plane(message, (height, width, 1), byte, step)
+        chroma = plane(message, (height, width, 2), byte, 2 * step, offset=step * height)
         return cv2.transform(np.dstack([luma, chroma]), _YUV_TO_BGR)
     if width % 2 or height % 2:
         raise UdetError(f"a {message.encoding} image cannot be {width}x{height} pixels")
-    return cv2.cvtColor(_plane(message, (height * 3 // 2, width, 1), byte, step), conversion)
+    return cv2.cvtColor(plane(message, (height * 3 // 2, width, 1), byte, step), conversion)
 
 
-def _plane(
+def plane(
     message: Any, shape: tuple[int, int, int], dtype: np.dtype[Any], step: int, offset: int = 0
 ) -> Image:
     """Return a view of rows x columns x channels of a message's data, with `step` bytes a row."""

@@ -4,44 +4,40 @@ import logging
 import math
 import threading
 import time
+from collections import deque
+from functools import partial
 from typing import Any, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from rclpy.node import Node
-from rclpy.qos_overriding_options import QoSOverridingOptions
 
 from udet_ros.detector import Detector
-from udet_ros.messages.common import header_message, info_topic, read_camera_info, read_stamp
-from udet_ros.messages.detections import label_info
+from udet_ros.messages.common import info_topic, read_camera_info, read_stamp
 from udet_ros.messages.images import decode_message
-from udet_ros.messages.markers import no_markers
-from udet_ros.messages.outputs import OUTPUTS, grid_message, ground_link, missing_outputs
+from udet_ros.messages.outputs import missing_outputs
+from udet_ros.messages.ranges import locate_frame
 from udet_ros.pipeline import Pipeline, Scene
 from udet_ros.ros.health import WARN, Health, Status
+from udet_ros.ros.publishers import Publishers
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.ros.topics import (
     MatchingSubscription,
-    RosMessageFactory,
     image_topics,
-    latched,
-    message_class,
     remapped,
 )
-from udet_ros.ros.transforms import StaticTransforms
+from udet_ros.ros.transforms import Transforms
 from udet_ros.ros.workers import Worker
-from udet_ros.scene.grid import unknown_grid
 from udet_ros.settings import CameraSettings
-from udet_ros.structures.camera import CameraInfo, Frame
-from udet_ros.structures.transforms import Transform
+from udet_ros.structures.camera import CameraInfo, Frame, Scan
 from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
-_OUTPUT_DEPTH = 5
-"""Reliable, keep last: a slow subscriber loses old messages and never blocks the node."""
 _OUTDATED_STATES = ("stale", "refusing", "busy")
 """States in which the last outputs no longer describe the world."""
+_FRAME_VALUES = ("trust", "positions", "optics", "risk_grid", "ranges", "fixed_frame")
 _MAX_FRAME_IDS = 16
+_KEPT_RANGES = 4
 
 
 class _Arrival(NamedTuple):
@@ -59,13 +55,13 @@ class CameraStream:
         name: str,
         pipeline: Pipeline,
         options: NodeSettings,
-        transforms: StaticTransforms,
+        transforms: Transforms,
     ) -> None:
         """Subscribe and advertise under `name`, which may be empty."""
         self._node, self._name = node, name or "camera"
         self._pipeline, self._transforms = pipeline, transforms
         prefix = f"{name}/" if name else ""
-        self._publishers = _Publishers(node, prefix, transforms)
+        self._publishers = Publishers(node, prefix, transforms)
         self._publishers.publish_labels(pipeline.detector)
 
         image, kind = node.resolve_topic_name(prefix + "image"), "sensor_msgs/Image"
@@ -81,24 +77,24 @@ class CameraStream:
 
         self._health = Health(images[0], options.stale_after, time.monotonic())
         self._status: Status | None = None
-        self._frame_values = {
-            "trust": "unknown",
-            "positions": "no frame yet",
-            "risk_grid": "no frame yet",
-        }
+        self._frame_values = dict.fromkeys(_FRAME_VALUES, "no frame yet") | {"trust": "unknown"}
         self._refusal_log = _Throttle(seconds=5, max_keys=8)
         self._state_log = _Throttle(seconds=10)
-        self._clearing = _Throttle(seconds=0.9)
+        self._clearing = _Throttle(seconds=0.35)
 
         self._lock = threading.Lock()
         self._pending: _Arrival | None = None
         self._previous_image: Any = None
         self._latest_info: CameraInfo | None = None
         self._info_by_frame: dict[str, CameraInfo] = {}
+        self._ranges: deque[Any] = deque(maxlen=_KEPT_RANGES)
+        points, depth = (node.resolve_topic_name(prefix + topic) for topic in ("points", "depth"))
         self._images = MatchingSubscription(node, kind, images, self._on_image)
         self._subscriptions = (
             self._images,
             MatchingSubscription(node, "sensor_msgs/CameraInfo", [info], self._on_info, latch=True),
+            MatchingSubscription(node, "sensor_msgs/PointCloud2", [points], self._ranges.append),
+            MatchingSubscription(node, "sensor_msgs/Image", [depth], self._ranges.append),
         )
         self._worker = Worker(self._process_pending)
         _log.info("listening on %s", self._images.topic)
@@ -111,9 +107,9 @@ class CameraStream:
         previous, status = self._status, self._health.status(now)
         self._status = status
         changed = previous is None or previous.state != status.state
-        # Clearing repeats about once a second, for subscribers that join later.
+        # This repeats, as tracks coast and for subscribers that join later.
         if status.state in _OUTDATED_STATES and (self._clearing.allows(now) or changed):
-            self._publishers.clear()
+            self._publishers.outdate(now)
         if previous and changed and self._state_log.allows(now, status.state):
             level = logging.INFO if status.state in ("ok", "waiting") else logging.WARNING
             _log.log(level, "%s: %s", self._name, self._explained(status).message)
@@ -153,7 +149,7 @@ class CameraStream:
         self._worker.stop()
         for subscription in self._subscriptions:
             subscription.close()
-        self._publishers.clear()
+        self._publishers.outdate(time.monotonic())
         self._publishers.close()
 
     def _on_image(self, message: Any) -> None:
@@ -194,24 +190,50 @@ class CameraStream:
                 read_stamp(header),
                 header.frame_id,
                 camera=camera.on_topic(self._images.topic) if camera else None,
-                extrinsics=self._transforms.extrinsics(header.frame_id),
+                extrinsics=self._transforms.tree.extrinsics(header.frame_id),
                 arrival=round(arrival.time * 1e9),
             )
-            scene = self._pipeline(frame)
-            self._publishers.publish(header, scene)
+            result = self._pipeline.detector(frame.image)
+            # Poses and scans trail the image, so they are looked for after detection.
+            scene = self._pipeline.build_scene(self._located(frame), result)
+            self._publishers.publish(header, scene, arrival.time)
         except Exception as error:
             self._refuse(error)
             return
-        trust, causes = scene.result.trust, missing_outputs(scene)
+        self._frame_values, warnings = self._describe(scene), scene.warnings
+        if scene.localization_error and (scene.frame.camera or scene.frame.extrinsics):
+            warnings.append(f"no positions: {scene.localization_error}")
+        state = "frozen" if scene.continuity.frozen else scene.result.state
+        self._health.processed(time.monotonic(), arrival.time, state, "; ".join(warnings))
+
+    def _located(self, frame: Frame) -> Frame:
+        def lag(message: Any) -> int:
+            return abs(read_stamp(message.header) - frame.stamp)
+
+        fixed_frame = self._pipeline.settings.fixed_frame
+        find_pose = partial(self._transforms.pose, frame.frame_id, frame.stamp, fixed_frame)
+        nearest = min(self._ranges.copy(), key=lag, default=None)
+        return locate_frame(frame, find_pose, nearest, self._transforms.tree)
+
+    def _describe(self, scene: Scene) -> dict[str, str]:
+        """Return the `_FRAME_VALUES` of the diagnostics."""
+        trust, frame, causes = scene.result.trust, scene.frame, missing_outputs(scene)
         if "positions" in causes:
             causes["positions"] += f" ({self._info_topic})"
-        self._frame_values = {
+        ranges = "camera alone"
+        if frame.ranges:
+            sensor = "lidar" if isinstance(frame.ranges, Scan) else "depth"
+            ranges = f"{sensor} for {scene.positions.ranged.sum()} of {len(scene.positions.ranged)}"
+        return {
             "trust": "unknown" if trust is None else f"{trust:.2f}",
             "positions": "ok",
+            "optics": str(scene.camera or "unknown"),
             "risk_grid": "ok",
+            "ranges": ranges,
+            "fixed_frame": frame.pose.fixed_frame
+            if frame.pose
+            else "none: tracks are relative to the camera",
         } | {name: f"absent: {cause}" for name, cause in causes.items()}
-        state = "frozen" if scene.continuity.frozen else scene.result.state
-        self._health.processed(time.monotonic(), arrival.time, state, scene.continuity.warning)
 
     def _refuse(self, error: Exception) -> None:
         now, expected = time.monotonic(), isinstance(error, UdetError)
@@ -229,58 +251,6 @@ class CameraStream:
         if warning := self._pipeline.detector.model.warning:
             return Status(max(status.level, WARN), status.state, f"{status.message}; {warning}")
         return status
-
-
-class _Publishers:
-    """One camera's output topics. A message is built only if its topic has a subscriber."""
-
-    def __init__(self, node: Node, prefix: str, transforms: StaticTransforms) -> None:
-        self._node, self._transforms, self._factory = node, transforms, RosMessageFactory()
-        self._publishers = {
-            topic: node.create_publisher(
-                message_class(output.type),
-                prefix + topic,
-                _OUTPUT_DEPTH,
-                qos_overriding_options=QoSOverridingOptions.with_default_policies(),
-            )
-            for topic, output in OUTPUTS.items()
-        }
-        self._publishers["label_info"] = node.create_publisher(
-            message_class("vision_msgs/LabelInfo"), prefix + "label_info", latched()
-        )
-        self._last_frames: tuple[str, Transform | None] | None = None
-        """The last scene's frame_id, and the link to its grid's frame."""
-
-    def publish_labels(self, detector: Detector) -> None:
-        message = label_info(self._factory, detector.model.classes, detector.min_score)
-        self._publishers["label_info"].publish(message)
-
-    def publish(self, header: Any, scene: Scene) -> None:
-        """Publish a scene under its image's header."""
-        if link := ground_link(scene.frame):
-            self._transforms.broadcast(link, scene.frame.stamp)
-        self._last_frames = header.frame_id, link
-        for topic, output in OUTPUTS.items():
-            publisher = self._publishers[topic]
-            if publisher.get_subscription_count():
-                message = output.build(self._factory, header, scene)
-                if message is not None:
-                    publisher.publish(message)
-
-    def clear(self) -> None:
-        """Blank the grid and the markers, which consumers would keep as if they were still true."""
-        if self._last_frames:
-            frame_id, link = self._last_frames
-            stamp = self._node.get_clock().now().nanoseconds
-            header = header_message(self._factory, stamp, frame_id)
-            self._publishers["markers"].publish(no_markers(self._factory, header))
-            if link:
-                grid = grid_message(self._factory, stamp, link, unknown_grid())
-                self._publishers["risk_grid"].publish(grid)
-
-    def close(self) -> None:
-        for publisher in self._publishers.values():
-            self._node.destroy_publisher(publisher)
 
 
 class _Throttle:

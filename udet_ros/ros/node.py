@@ -19,10 +19,10 @@ from rclpy.node import Node
 from udet_ros.detector import Detector
 from udet_ros.pipeline import Pipeline
 from udet_ros.ros.camera_stream import CameraStream
-from udet_ros.ros.clock import ClockThrottle
 from udet_ros.ros.parameters import Parameters
+from udet_ros.ros.polling import Gate, follow_clock
 from udet_ros.ros.process import RclError, logging_to, ros_context
-from udet_ros.ros.transforms import StaticTransforms
+from udet_ros.ros.transforms import Transforms
 from udet_ros.settings import TUNABLE
 from udet_ros.utils.arrays import check_size
 from udet_ros.utils.errors import UdetError
@@ -45,7 +45,7 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         self._detector: Detector | None = None
         self._streams: dict[str, CameraStream] = {}
         self._active = ExitStack()
-        _steady_timer(self, ClockThrottle(self).allow)
+        _steady_timer(self, partial(follow_clock, self, Gate()))
         self.add_on_set_parameters_callback(self._on_parameters)
         for service in self.services:
             if service.srv_type is ChangeState:
@@ -101,13 +101,13 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
         assert self._detector
         options, cameras = self._values.node, self._values.cameras
         with ExitStack() as stack:  # It unwinds in reverse: first the cameras, last the transforms.
-            transforms = stack.enter_context(closing(StaticTransforms(self)))
+            transforms = stack.enter_context(closing(Transforms(self)))
             streams = {}
             for name, settings in cameras.items():
                 pipeline = Pipeline(self._detector, settings)
                 stream = CameraStream(self, name, pipeline, options, transforms)
                 streams[name] = stack.enter_context(closing(stream))
-            stack.enter_context(closing(_Monitor(self, list(streams.values()))))
+            stack.enter_context(closing(_Monitor(self, list(streams.values()), transforms)))
             self._streams, self._active = streams, stack.pop_all()
 
     def _on_parameters(self, parameters: Sequence[Any]) -> Any:
@@ -131,7 +131,8 @@ class DetectorNode(LifecycleNode):  # type: ignore[misc]
 class _Monitor:
     """Ticks the cameras, and publishes /diagnostics once a second and on each change of state."""
 
-    def __init__(self, node: Node, streams: Sequence[CameraStream]) -> None:
+    def __init__(self, node: Node, streams: Sequence[CameraStream], transforms: Transforms) -> None:
+        self._transforms = transforms
         self._node, self._streams, self._ticks = node, streams, 0
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._timer = _steady_timer(node, self._tick)
@@ -143,6 +144,7 @@ class _Monitor:
     def _tick(self) -> None:
         now = time.monotonic()
         self._ticks += 1
+        self._transforms.tick()
         changed = [stream.tick(now) for stream in self._streams]
         if any(changed) or self._ticks % _TICKS_PER_REPORT == 0:
             report = DiagnosticArray(status=[stream.status(now) for stream in self._streams])

@@ -8,6 +8,7 @@ from typing import Any
 
 from rclpy.duration import Duration
 from rclpy.node import Node
+from scipy.spatial.transform import RigidTransform
 
 from udet_ros.io.frame_source import DEFAULT_FPS, FIRST_STAMP, Source
 from udet_ros.messages.common import (
@@ -18,9 +19,11 @@ from udet_ros.messages.common import (
     transforms_message,
 )
 from udet_ros.messages.images import image_message, jpeg_message
+from udet_ros.messages.ranges import cloud_message
 from udet_ros.ros.process import logging_to, ros_context
 from udet_ros.ros.topics import RosMessageFactory, latched, message_class
-from udet_ros.structures.camera import Frame
+from udet_ros.structures.camera import Frame, Scan
+from udet_ros.structures.poses import pose_link
 from udet_ros.structures.transforms import OPTICAL_IN_BODY, Transform, TransformTree
 
 _log = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class Playback:
 
 
 class Player:
-    """Publishes `image`, its `camera_info`, `/tf_static` and perhaps `/clock`."""
+    """Publishes `image`, `camera_info` and `/tf_static`, and any `points`, `/tf` and `/clock`."""
 
     def __init__(self, node: Node, source: Source, playback: Playback) -> None:
         self._source, self._playback, self._factory = source, playback, RosMessageFactory()
@@ -60,6 +63,9 @@ class Player:
         self._images = advertise(kind, self._topic, _DEPTH)
         self._infos = advertise("sensor_msgs/CameraInfo", info_topic(self._topic), latched())
         self._tf_static = advertise("tf2_msgs/TFMessage", "/tf_static", latched())
+        self._tf = advertise("tf2_msgs/TFMessage", "/tf", _DEPTH)
+        self._points = advertise("sensor_msgs/PointCloud2", "points", _DEPTH)
+        self._tree = TransformTree()
         self._clock = advertise("rosgraph_msgs/Clock", "/clock", 1) if playback.clock else None
         self._sent = self._late = self._unheard = 0
 
@@ -67,12 +73,14 @@ class Player:
         """Publish every frame. When reading falls behind, frames go out late; none is skipped."""
         if (first := next(self._source.frames(), None)) is None:
             return
-        self._tf_static.publish(transforms_message(self._factory, first.stamp, self._links(first)))
+        self._tree = TransformTree(self._links(first))
+        self._publish_static(first.stamp)
         self._publish_info(first)
         self._await_subscribers()
         try:
             self._play_once()
             while self._playback.loop:
+                self._publish_static(first.stamp)  # From Lyrical, a clock that jumps clears them.
                 self._play_once()
             if not self._images.wait_for_all_acked(Duration(seconds=_FLUSH_S)):
                 _log.warning("a subscriber did not acknowledge the last frames")
@@ -101,6 +109,7 @@ class Player:
             last = frame.stamp
             self._publish_clock(last)
             self._publish_info(frame)
+            self._publish_pose_and_scan(frame)
             if not self._images.get_subscription_count():
                 self._unheard += 1
             self._images.publish(message)
@@ -130,6 +139,17 @@ class Player:
             header = header_message(self._factory, frame.stamp, frame.frame_id)
             self._infos.publish(camera_info_message(self._factory, header, frame.camera))
 
+    def _publish_static(self, stamp: int) -> None:
+        self._tf_static.publish(transforms_message(self._factory, stamp, self._tree))
+
+    def _publish_pose_and_scan(self, frame: Frame) -> None:
+        if frame.pose:
+            link = pose_link(frame.pose, frame.frame_id, self._tree)
+            if link.child != link.parent:
+                self._tf.publish(transforms_message(self._factory, frame.stamp, [link]))
+        if isinstance(frame.ranges, Scan) and self._points.get_subscription_count():
+            self._points.publish(cloud_message(self._factory, frame.stamp, frame.ranges))
+
     def _publish_clock(self, stamp: int) -> None:
         if self._clock:
             now = time_message(self._factory, stamp)
@@ -138,6 +158,14 @@ class Player:
     def _links(self, frame: Frame) -> list[Transform]:
         """Return the source's transforms, and a link to RViz's fixed frame if they lack one."""
         tree = TransformTree(self._source.transforms)
+        if (
+            isinstance(scan := frame.ranges, Scan)
+            and tree.lookup(frame.frame_id, scan.frame_id) is None
+        ):
+            lidar = Transform(
+                frame.frame_id, scan.frame_id, RigidTransform.from_matrix(scan.to_optical)
+            )
+            tree = TransformTree([*tree, lidar])
         if not frame.frame_id or tree.lookup("base_link", frame.frame_id) is not None:
             return list(tree)
         # The camera's tree is attached by its root, so that the camera looks level and forward.

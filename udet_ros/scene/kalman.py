@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udet_ros.utils.arrays import Floats, Ints
+from udet_ros.utils.arrays import Floats
 
 
 class KalmanFilters(NamedTuple):
@@ -37,11 +37,7 @@ class KalmanFilters(NamedTuple):
 
     def predict(self, seconds: float, process_noise: Floats) -> "KalmanFilters":
         """Return the filters `seconds` later. `process_noise` is q, [N x] D x D."""
-        states = self.means.shape[1]
-        transition = np.eye(states) + seconds * np.eye(states, k=states // 2)
-        blocks = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
-        noise = np.einsum("ab,...ij->...aibj", blocks, process_noise)
-        noise = noise.reshape(*process_noise.shape[:-2], states, states)
+        transition, noise = constant_velocity(seconds, process_noise)
         return KalmanFilters(
             self.means @ transition.T, transition @ self.covariances @ transition.T + noise
         )
@@ -58,17 +54,11 @@ class KalmanFilters(NamedTuple):
             (covariances + covariances.swapaxes(1, 2)) / 2,
         )
 
-    def take(self, rows: Ints) -> "KalmanFilters":
-        """Return a copy of some of the filters."""
-        return KalmanFilters(self.means[rows], self.covariances[rows])
 
-    def put(self, rows: Ints, other: "KalmanFilters") -> None:
-        """Replace some of the filters, in place."""
-        self.means[rows], self.covariances[rows] = other
-
-    def concatenate(self, other: "KalmanFilters") -> "KalmanFilters":
-        """Return these filters followed by the others."""
-        return KalmanFilters(
-            np.concatenate([self.means, other.means]),
-            np.concatenate([self.covariances, other.covariances]),
-        )
+def constant_velocity(seconds: float, process_noise: Floats) -> tuple[Floats, Floats]:
+    """Return F and Q, given q as [N x] D x D."""
+    states = 2 * process_noise.shape[-1]
+    blocks = np.array([[seconds**3 / 3, seconds**2 / 2], [seconds**2 / 2, seconds]])
+    noise = np.einsum("ab,...ij->...aibj", blocks, process_noise)
+    transition = np.eye(states) + seconds * np.eye(states, k=states // 2)
+    return transition, noise.reshape(*process_noise.shape[:-2], states, states)

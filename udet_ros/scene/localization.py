@@ -1,27 +1,22 @@
 """From boxes with covariance to object centres in metres with covariance.
 
-An object is an upright cuboid with the centre (X, Y, Z) and the half extents (w, h, d), in metres
-in the camera's level frame (x right, y down, z forward). Each edge of its box is a ray that grazes
-the cuboid. With the rays' slopes l, r = x / z and t, b = y / z:
-
-    left     X - w = l Z + |l| d            top      Y - h = t Z + |t| d
-    right    X + w = r Z - |r| d            bottom   Y + h = b Z - |b| d
-    size     (w, h, d) = the class's prior
-    ground   Y + h = the camera's height, if that is known
-
-Each equation is linear in the six unknowns and has Gaussian noise, so weighted least squares gives
-their mean and covariance. An edge's noise is that of its slope times the depth, plus a constant.
+Each edge of a box becomes a ray in the camera's level frame. `ground` finds the road under each
+object, `cuboids` fits the class's size to the rays, and `ranging` sharpens that with lidar or
+depth.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from udet_ros.structures.boxes import edge_scales
+from udet_ros.scene.cuboids import EdgeRays, Sides, fit_cuboids
+from udet_ros.scene.ground import GroundEstimator
+from udet_ros.scene.ranging import Points, Ranger, depth_scan, update
+from udet_ros.structures.boxes import OUTWARD, edge_scales
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
-from udet_ros.structures.camera import CameraModel
+from udet_ros.structures.camera import CameraModel, Depth, Scan
 from udet_ros.structures.detections import UNKNOWN_VARIANCE, Detections
 from udet_ros.structures.transforms import LEVEL, Extrinsics
 from udet_ros.utils.arrays import Bools, Floats
@@ -30,25 +25,13 @@ from udet_ros.utils.errors import UdetError
 UNKNOWN_COVARIANCE = np.eye(3) * UNKNOWN_VARIANCE
 
 _BORDER_PX = 2.0
-"""An edge this near the image's border is where the image ends, not the object."""
-_TRUNCATED_SHARE = 0.4
-"""The mean and the deviation of a truncated object's hidden part, as shares of the visible part."""
-_SHAPE_NOISE_M = np.array([0.12, 0.04, 0.12, 0.04])
-"""How far the outline of a real object lies from that of a cuboid, for each edge."""
-_GROUND_NOISE_M = 0.1
-_GROUND_SLOPE = 0.015
-"""The deviation of the road's gradient, with the vehicle's own pitching, in radians."""
-_MIN_DEPTH_M = 0.3
+_BORDER_DEVIATIONS = 1.5
+"""An edge within this, and those pixels, of the image's border may be where the image ends."""
 _MAX_SLOPE = 8.0
 """Of a ray: 83 degrees off the axis."""
 
-# These have a row for each edge: left, top, right, bottom.
-_OUTWARD = np.array([-1.0, -1, 1, 1])
 _ACROSS_EDGE = np.array([[1.0, 0], [0, 1], [1, 0], [0, 1]])
-"""The image axis along which an edge moves."""
-
-_GROUND_ROW = np.array([0.0, 1, 0, 0, 1, 0])
-"""Y + h, as coefficients of the unknowns (X, Y, Z, w, h, d)."""
+"""The image axis along which each edge moves: left, top, right, bottom."""
 
 
 @dataclass(frozen=True)
@@ -62,42 +45,44 @@ class Positions:
     """N x 3 x 3, in metres squared."""
     sizes: Floats
     """N x 3: extents across, down and along the camera's level heading, in metres."""
+    ranged: Bools
+    """N: whether lidar or depth sharpened the position."""
+    bearings: Floats
+    """N x 2: the slopes x / z, in the level frame, between which an object lies whose position is
+    withheld. NaN where there is a position, and for a box that cannot be standing on the ground."""
+    warning: str = ""
+    """What was stated or sent, but is not in use because it contradicts the boxes."""
 
     @classmethod
     def unknown(cls, count: int) -> Self:
-        """Return positions about which nothing is known."""
-        covariances = np.tile(UNKNOWN_COVARIANCE, (count, 1, 1))
-        return cls(np.zeros(count, bool), np.zeros((count, 3)), covariances, np.zeros((count, 3)))
-
-
-class _EdgeRays(NamedTuple):
-    """The rays through the edges of N boxes, in the level frame."""
-
-    slopes: Floats
-    """N x 4: l, t, r, b."""
-    covariances: Floats
-    """N x 4 x 4."""
-    valid: Bools
-    """N. The other rows hold placeholders that keep the equations solvable."""
+        """Return positions about which nothing is known, not even the bearing."""
+        return cls(
+            valid=np.zeros(count, bool),
+            centres=np.zeros((count, 3)),
+            covariances=np.tile(UNKNOWN_COVARIANCE, (count, 1, 1)),
+            sizes=np.zeros((count, 3)),
+            ranged=np.zeros(count, bool),
+            bearings=np.tile([-_MAX_SLOPE, _MAX_SLOPE], (count, 1)),
+        )
 
 
 class Localizer:
-    """Places detections in metres, given the typical size of each class."""
+    """Places one camera's detections in metres, given the typical size of each class."""
 
     def __init__(
         self, classes: Sequence[str], priors: Mapping[str, SizePrior], calibration: RangeCalibration
     ) -> None:
-        self._calibration = calibration
-        self._has_any_prior = bool(priors)
+        self._calibration, self._ground, self._ranger = calibration, GroundEstimator(), Ranger()
         self._has_prior = np.array([name in priors for name in classes])
-        # The first and second moments of each class's half extents, or placeholders.
-        self._means = np.ones((len(classes), 3))
-        self._second_moments = np.tile(np.eye(3) + 1, (len(classes), 1, 1))
+        # The first and second moments of each class's sides, or placeholders.
+        self._means, self._second_moments = (
+            np.ones((len(classes), 3)),
+            np.full((len(classes), 3), 2.0),
+        )
         for index, name in enumerate(classes):
             if prior := priors.get(name):
-                half = np.divide(prior.mean, 2)
-                self._means[index] = half
-                self._second_moments[index] = np.divide(prior.covariance, 4) + np.outer(half, half)
+                means, deviations = prior.side_statistics
+                self._means[index], self._second_moments[index] = means, means**2 + deviations**2
 
     def __call__(
         self,
@@ -105,35 +90,63 @@ class Localizer:
         size: tuple[int, int],
         camera: CameraModel,
         extrinsics: Extrinsics | None,
+        ranges: Scan | Depth | None = None,
     ) -> Positions:
-        """Locate the detections of an image of this width and height."""
-        if not self._has_any_prior:
-            raise UdetError("the model knows no object sizes; run `udet calibrate`")
-        to_level = (extrinsics or LEVEL).optical_to_level
-        rays = _edge_rays(detections, size, camera, to_level)
-        prior_halves, prior_covariances = self._size_prior(detections)
-        height = extrinsics.height if extrinsics else None
-        cuboids, covariances = _fit_cuboids(rays, prior_halves, prior_covariances, height)
+        """Locate the detections of the camera's next image, which has this width and height."""
+        if not self._has_prior.any():
+            raise UdetError("the model knows no object sizes; run `udet calibrate` with --sizes")
+        extrinsics = extrinsics or LEVEL
+        to_level = extrinsics.optical_to_level
+        rays, in_view = _edge_rays(detections, size, camera, to_level)
+        sized = in_view & self._has_prior[detections.class_ids]
+        sides = self._sides(detections)
+        scores = np.where(sized, detections.scores, 0)
+        ground = self._ground(rays, sides, scores, extrinsics.height)
+        posterior = fit_cuboids(rays, sides, ground.ground)
 
-        centres = cuboids[:, :3] @ to_level * self._calibration.scale
-        to_output = self._error_scaling(centres) @ to_level.T
-        covariances = to_output @ covariances[:, :3, :3] @ to_output.swapaxes(1, 2)
+        scan = depth_scan(ranges, size, camera) if isinstance(ranges, Depth) else ranges
+        values = posterior.centres
+        if scan and len(scores):
+            surfaces = posterior.surface_depths(rays.slopes[:, ::2].mean(axis=1))
+            values = np.concatenate([values, surfaces[None]])
+        means, joint = posterior.moments(values)
+        means *= self._calibration.scale
+        joint[:, :3, :3] += posterior.noise[:, :, None] * np.eye(3)
+        centres, scaling = means[:, :3].copy(), self._error_scaling(means[:, :3])
+        covariances = scaling @ joint[:, :3, :3] @ scaling
+        ranged, warnings = np.zeros(len(centres), bool), [ground.warning]
+        if scan and len(scores):
+            measured, warning = self._ranger(
+                Points.of(scan, to_level), rays, means[:, 3], joint[:, 3, 3], scores
+            )
+            ranged, warnings = np.isfinite(measured), [*warnings, warning]
+            centres[ranged], covariances[ranged] = update(
+                means[ranged], joint[ranged], measured[ranged], scan.lag_s
+            )
+
+        centres, covariances = centres @ to_level, to_level.T @ covariances @ to_level
         covariances = (covariances + covariances.swapaxes(1, 2)) / 2
-        sizes = np.maximum(2 * cuboids[:, 3:], prior_halves)  # At least half the typical size.
+        sizes, valid = posterior.extents, sized & ~ground.airborne
+        centres[~valid], covariances[~valid], sizes[~valid] = 0, UNKNOWN_COVARIANCE, 0
+        bearings = np.where(in_view[:, None], rays.slopes[:, ::2], (-_MAX_SLOPE, _MAX_SLOPE))
+        bearings[sized] = np.nan
+        return Positions(
+            valid,
+            centres,
+            covariances,
+            sizes,
+            ranged & valid,
+            bearings,
+            "; ".join(filter(None, warnings)),
+        )
 
-        valid = rays.valid & self._has_prior[detections.class_ids] & (cuboids[:, 2] > _MIN_DEPTH_M)
-        if not valid.all():
-            centres[~valid], covariances[~valid], sizes[~valid] = 0, UNKNOWN_COVARIANCE, 0
-        return Positions(valid, centres, covariances, sizes)
-
-    def _size_prior(self, detections: Detections) -> tuple[Floats, Floats]:
-        """Return N x 3 half extents and their covariances, mixed over each one's likely classes."""
+    def _sides(self, detections: Detections) -> Sides:
+        """Mix the priors of each detection's likely classes."""
         # Training toward IoU flattens class probabilities, and squaring sharpens them again.
-        weights = np.where(self._has_prior, detections.class_probabilities**2, 0) + 1e-12
+        weights = np.where(self._has_prior, detections.class_probabilities**2 + 1e-12, 0)
         weights /= weights.sum(axis=1, keepdims=True)
         means = weights @ self._means
-        second_moments = (weights @ self._second_moments.reshape(-1, 9)).reshape(-1, 3, 3)
-        return means, second_moments - means[:, :, None] * means[:, None]
+        return Sides(means, weights @ self._second_moments - means**2)
 
     def _error_scaling(self, centres: Floats) -> Floats:
         """Return N x 3 x 3 maps that apply the calibration along and across the line of sight."""
@@ -146,9 +159,9 @@ class Localizer:
 
 def _edge_rays(
     detections: Detections, size: tuple[int, int], camera: CameraModel, to_level: Floats
-) -> _EdgeRays:
-    """Back-project the midpoint of each edge, and carry the box's covariance along."""
-    boxes = detections.boxes
+) -> tuple[EdgeRays, Bools]:
+    """Back-project the midpoint of each edge. Also mark the N boxes for which that works."""
+    boxes, deviations = detections.boxes, detections.edge_deviations
     centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
     midpoints = np.where(_ACROSS_EDGE, boxes[:, :, None], centres)
     # A second ray, one pixel on, gives the slope's derivative through any distortion.
@@ -156,48 +169,9 @@ def _edge_rays(
     directions = rays @ to_level[:, :2].T + to_level[:, 2]
     across = (directions[..., :2] * _ACROSS_EDGE).sum(axis=-1)
     slopes, next_slopes = across / np.maximum(directions[..., 2], 1e-6)
-    per_pixel = next_slopes - slopes
-    covariances = per_pixel[:, :, None] * per_pixel[:, None] * detections.box_covariances
+    variances = ((next_slopes - slopes) * deviations) ** 2
 
-    spans = edge_scales(slopes)
-    valid = ((np.abs(slopes) < _MAX_SLOPE) & (spans > 1e-6)).all(axis=1)
-    truncated = np.abs(boxes - (0, 0, *size)) < _BORDER_PX
-    hidden = np.where(truncated, _TRUNCATED_SHARE * spans, 0)
-    slopes = slopes + _OUTWARD * hidden
-    covariances += hidden[:, :, None] ** 2 * np.eye(4)
-    if not valid.all():
-        slopes[~valid], covariances[~valid] = _OUTWARD, np.eye(4)
-    return _EdgeRays(slopes, covariances, valid)
-
-
-def _fit_cuboids(
-    rays: _EdgeRays, prior_halves: Floats, prior_covariances: Floats, camera_height: float | None
-) -> tuple[Floats, Floats]:
-    """Solve the module's equations. Return N x 6 unknowns and their N x 6 x 6 covariances."""
-    count, steepness = len(rays.slopes), np.abs(rays.slopes)
-    # The four edge equations, as `rows` @ (X, Y, Z, w, h, d) = 0.
-    rows = np.empty((count, 4, 6))
-    rows[:, :, 0:2] = _ACROSS_EDGE
-    rows[:, :, 2] = -rays.slopes
-    rows[:, :, 3:5] = _OUTWARD[:, None] * _ACROSS_EDGE
-    rows[:, :, 5] = _OUTWARD * steepness
-
-    # The noise needs a first depth, which is bottom minus top at the prior's size.
-    _, top, _, bottom = rays.slopes.T
-    _, h, d = prior_halves.T
-    depths = ((2 * h + d * (np.abs(top) + np.abs(bottom))) / (bottom - top))[:, None, None]
-    edge_noise = rays.covariances * depths**2 + np.diag(_SHAPE_NOISE_M**2)
-
-    # Each group of equations A x = y with noise R adds A' R^-1 A and A' R^-1 y.
-    information = rows.swapaxes(1, 2) @ np.linalg.solve(edge_noise, rows)
-    information_vector = np.zeros((count, 6, 1))
-    prior_precisions = np.linalg.inv(prior_covariances)
-    information[:, 3:, 3:] += prior_precisions
-    information_vector[:, 3:] += prior_precisions @ prior_halves[..., None]
-    if camera_height is not None:
-        ground_precisions = 1 / (_GROUND_NOISE_M**2 + (_GROUND_SLOPE * depths) ** 2)
-        weighted_row = ground_precisions * _GROUND_ROW[:, None]
-        information += weighted_row * _GROUND_ROW
-        information_vector += weighted_row * camera_height
-    covariances = np.linalg.inv(information)
-    return (covariances @ information_vector)[..., 0], covariances
+    valid = ((np.abs(slopes) < _MAX_SLOPE) & (edge_scales(slopes) > 1e-6)).all(axis=1)
+    slopes[~valid], variances[~valid] = OUTWARD, 1  # Placeholders, which keep the rest finite.
+    cut = np.abs(boxes - (0, 0, *size)) < _BORDER_PX + _BORDER_DEVIATIONS * deviations
+    return EdgeRays(slopes, variances, cut), valid

@@ -1,41 +1,48 @@
 """Identities and velocities, from filters that take each detection's own covariance as noise.
 
-A track has two constant-velocity Kalman filters: one on its box's four edges in pixels, which
-decides association, and one on its position in metres, which gives the velocity. The cost of
+A track has a constant-velocity Kalman filter on its box's four edges in pixels, which decides
+association, and the filters of `motion` on its position in metres. The cost of
 pairing a track with a detection is a negative log likelihood in nats:
 
     4 log(1 + d^2 / 4) + log(det S) / 2 - 2 log(width * height) + penalties
 
 S is the covariance of the difference of the two boxes [px^2], and d its Mahalanobis length. This is
 a Student's t with four degrees of freedom, in units of the box's size. The assignment of least
-cost wins, and a detection that is left over starts a track.
+cost wins, and a detection that is left over starts a track. If the camera's pose is known, each box
+is first moved as a standing object's would be.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from udet_ros.scene.kalman import KalmanFilters
 from udet_ros.scene.localization import UNKNOWN_COVARIANCE, Positions
+from udet_ros.scene.motion import FROM_CAMERA, IN_FIXED_FRAME, Measurements, MotionFilters
+from udet_ros.scene.objects import EXISTENCE_DECAY_S, MAX_UNSEEN_S, Objects
 from udet_ros.structures.boxes import edge_scales, ious
-from udet_ros.structures.detections import Detections
+from udet_ros.structures.camera import CameraModel
+from udet_ros.structures.detections import CONFIDENT_SCORE, Detections
+from udet_ros.structures.poses import Pose
+from udet_ros.structures.transforms import LEVEL, Extrinsics
 from udet_ros.utils.arrays import Bools, Floats, Ints
 
 _CONFIRMING_SCORE = 0.85
 """A track is tentative, with no id, until the decaying sum of its detections' scores is this."""
 _SCORE_DECAY_S = 0.3
-_MAX_UNSEEN_S = 1.0
+_REMEMBERED_S = 4.0
+"""How long a track waits if the camera's pose is known. It is reported only for `MAX_UNSEEN_S`."""
 _MAX_TENTATIVE_UNSEEN_S = 0.15
 
 _GATE = 30.0
 """The d^2 beyond which a pair cannot match."""
 _GATE_BYPASS_IOU = 0.3
 """An overlap that lets a pair through the gate, since errors have heavier tails than a Gaussian."""
-_NEW_TRACK_COST = 6.0
+_NEW_TRACK_COST = 4.0
 _CLASS_COST = 2.0
-_UNSEEN_COST_PER_S = 4.0
+_UNSEEN_COST_PER_S, _MAX_UNSEEN_COST = 4.0, 2.0
 _TENTATIVE_COST = 3.0
 _LOW_SCORE_COST = 3.0
 
@@ -47,16 +54,23 @@ _BOX_RATE_PRIOR = 3.0**2 * _SHIFT + 0.3**2 * _GROWTH + 0.3**2 * np.eye(4)
 """Per s^2."""
 _BOX_PROCESS_NOISE = 1.5**2 * _SHIFT + 0.2**2 * _GROWTH + 0.3**2 * np.eye(4)
 """Per s^3."""
+_OWN_MOTION_SHARE = 0.05
+"""Of that noise: what is left once the camera's own motion is known."""
+_LOST_RATE_S = 0.15
 
-_VELOCITY_PRIOR = np.diag([8.0, 1.0, 15.0]) ** 2
-"""In m^2 / s^2, relative to a moving camera."""
-_POSITION_PROCESS_NOISE = np.diag([3.0, 1.0, 3.0]) ** 2
-"""In m^2 / s^3. It includes the camera's own braking and turning."""
+_UNMODELLED_SHARE, _UNMODELLED_SPEED = 0.6, 0.2
+"""Errors drift in ways that the filters do not model. So this share of the last measurement's
+covariance, and this deviation in m/s, are added to what is reported. KITTI's sequences set them."""
+
+_MAX_SPEED, _MAX_ACCELERATION, _MAX_TURN_RATE = 70.0, 20.0, 2.0
+"""Of a camera, in m/s, m/s^2 and rad/s. A pose that changes by more has jumped."""
+_NEAR_M, _FAR_M = 4.0, 1000.0
+_POSE_NOISE_M, _POSE_NOISE_RAD = 0.2, 0.02
 
 
 @dataclass(frozen=True)
 class Tracks:
-    """One row for each of N detections. An object that was only predicted has none."""
+    """One row for each of N detections. An object that was only predicted is in `objects` alone."""
 
     ids: Ints
     """N, from 1. Zero until the track is confirmed, and if frames are not tracked."""
@@ -66,19 +80,31 @@ class Tracks:
     """N x 3, relative to the camera in its optical frame, in metres a second."""
     covariances: Floats
     """N x 3 x 3, of the velocities. Huge where they are unknown."""
+    objects: Objects
 
-    @classmethod
-    def unknown(cls, count: int) -> Self:
-        """Return rows for detections that are not tracked."""
-        covariances = np.tile(UNKNOWN_COVARIANCE, (count, 1, 1))
-        return cls(np.zeros(count, int), np.zeros(count, bool), np.zeros((count, 3)), covariances)
+
+class Viewpoint(NamedTuple):
+    """When and from where a frame was seen."""
+
+    time: int
+    """In nanoseconds."""
+    extrinsics: Extrinsics = LEVEL
+    pose: Pose | None = None
+    camera: CameraModel | None = None
+    size: tuple[float, float] = (np.inf, np.inf)
+    """The image's width and height, in pixels."""
+
+    @property
+    def matrix(self) -> Floats:
+        """4 x 4: from the optical frame to that of the tracks. With no pose they are the same."""
+        return self.pose.matrix if self.pose else np.eye(4)
 
 
 class Tracker(Protocol):
     """Follows the objects of one camera from frame to frame."""
 
-    def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
-        """Take in the next frame, with its stamp in nanoseconds."""
+    def __call__(self, detections: Detections, positions: Positions, view: Viewpoint) -> Tracks:
+        """Take in the next frame."""
 
     def reset(self) -> None:
         """Forget every object."""
@@ -87,9 +113,11 @@ class Tracker(Protocol):
 class NullTracker:
     """For unrelated pictures, which get no ids or velocities."""
 
-    def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
-        """Leave every detection untracked."""
-        return Tracks.unknown(len(detections))
+    def __call__(self, detections: Detections, positions: Positions, view: Viewpoint) -> Tracks:
+        """Take every detection as a new object."""
+        first = KalmanTracker()(detections, positions, view)
+        objects = replace(first.objects, ids=np.zeros_like(first.objects.ids))
+        return replace(first, ids=np.zeros_like(first.ids), objects=objects)
 
     def reset(self) -> None:
         """Do nothing: it keeps no state."""
@@ -100,54 +128,43 @@ class _TrackTable(NamedTuple):
 
     ids: Ints
     """Zero while a track is tentative."""
+    first_seen: Ints
     last_seen: Ints
-    """The stamp of its last detection, in nanoseconds."""
+    """The times of its first and last detections, in nanoseconds."""
     score_sums: Floats
-    has_position: Bools
     class_vectors: Floats
     """T x C: its last class probabilities, scaled to unit length."""
-    box_filters: KalmanFilters
-    position_filters: KalmanFilters
+    box_means: Floats
+    box_covariances: Floats
+    position_counts: Ints
+    existences: Floats
+    sizes: Floats
+    axes: Floats
+    last_errors: Floats
+    """T x 3 x 3: the covariance of its last measured position."""
+    motion_means: Floats
+    motion_covariances: Floats
+    motion_weights: Floats
 
-    @classmethod
-    def start(cls, detections: Detections, positions: Positions, stamp: int) -> Self:
-        """Start a tentative track from each detection."""
-        boxes, probabilities = detections.boxes, detections.class_probabilities
-        return cls(
-            ids=np.zeros(len(detections), int),
-            last_seen=np.full(len(detections), stamp, np.int64),
-            score_sums=detections.scores.astype(float),
-            has_position=positions.valid,
-            class_vectors=probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
-            box_filters=KalmanFilters.start(
-                boxes, detections.box_covariances, _in_pixels(_BOX_RATE_PRIOR, boxes)
-            ),
-            position_filters=KalmanFilters.start(
-                positions.centres, positions.covariances, _VELOCITY_PRIOR
-            ),
-        )
+    @property
+    def boxes(self) -> KalmanFilters:
+        """The filters on the boxes. Their arrays are the table's."""
+        return KalmanFilters(self.box_means, self.box_covariances)
 
-    def predict(self, seconds: float) -> Self:
-        """Return the tracks `seconds` later."""
-        box_noise = _in_pixels(_BOX_PROCESS_NOISE, self.box_filters.means[:, :4])
-        return self._replace(
-            box_filters=self.box_filters.predict(seconds, box_noise),
-            position_filters=self.position_filters.predict(seconds, _POSITION_PROCESS_NOISE),
-        )
+    @property
+    def motions(self) -> MotionFilters:
+        """The filters on the positions. Their arrays are the table's."""
+        return MotionFilters(self.motion_means, self.motion_covariances, self.motion_weights)
 
-    def extended(self, other: "_TrackTable", rows: Ints) -> "_TrackTable":
-        """Return these tracks followed by some rows of another table."""
-        if not len(rows):
-            return self
-        return _TrackTable(
-            np.concatenate([self.ids, other.ids[rows]]),
-            np.concatenate([self.last_seen, other.last_seen[rows]]),
-            np.concatenate([self.score_sums, other.score_sums[rows]]),
-            np.concatenate([self.has_position, other.has_position[rows]]),
-            np.concatenate([self.class_vectors, other.class_vectors[rows]]),
-            self.box_filters.concatenate(other.box_filters.take(rows)),
-            self.position_filters.concatenate(other.position_filters.take(rows)),
-        )
+
+def _take[Columns: tuple[Any, ...]](table: Columns, rows: Ints) -> Columns:
+    """Return a copy of some rows of a named tuple of arrays."""
+    return type(table)(*(column[rows] for column in table))
+
+
+def _put(table: tuple[Any, ...], rows: Ints | slice, values: tuple[Any, ...]) -> None:
+    for column, part in zip(table, values, strict=True):
+        column[rows] = part
 
 
 class KalmanTracker:
@@ -155,49 +172,129 @@ class KalmanTracker:
 
     def __init__(self) -> None:
         self._last_id = 0
-        self._stamp = 0
         self._table: _TrackTable | None = None
+        self._view = Viewpoint(0)
+        self._camera_velocity: Floats | None = None
 
     def reset(self) -> None:
         """Forget every object. Ids are not reused."""
         self._table = None
 
-    def __call__(self, detections: Detections, positions: Positions, stamp: int) -> Tracks:
-        """Take in a frame, with its stamp in nanoseconds. A stamp that does not advance resets."""
-        seconds, self._stamp = (stamp - self._stamp) / 1e9, stamp
+    def __call__(self, detections: Detections, positions: Positions, view: Viewpoint) -> Tracks:
+        """Take in a frame. Time that does not advance, or a pose that jumps, resets the tracks."""
+        earlier, self._view = self._view, view
+        seconds = (view.time - earlier.time) / 1e9
+        if not (0 < seconds <= MAX_UNSEEN_S and self._follows(earlier, view, seconds)):
+            self._table = self._camera_velocity = None
+        dynamics = IN_FIXED_FRAME if view.pose else FROM_CAMERA
+        axes = view.matrix[:3, :3] @ view.extrinsics.optical_to_level.T
+        up, count = -axes[:, 1], len(detections)
+        measured = Measurements.of(positions.centres, positions.covariances, view.matrix)
+
         # Every detection starts as a new track. One that matches takes over the old track's state.
-        current = _TrackTable.start(detections, positions, stamp)
-        has_velocity = np.zeros(len(detections), bool)
-        previous, coasting = current, np.empty(0, int)
-        if self._table is not None and 0 < seconds <= _MAX_UNSEEN_S:
-            previous = self._table.predict(seconds)
-            unseen_s = (stamp - previous.last_seen) / 1e9
-            old, new = _associate(previous, current, detections, unseen_s)
+        boxes, probabilities = detections.boxes, detections.class_probabilities
+        table = _TrackTable(
+            np.zeros(count, int),
+            np.full(count, view.time, np.int64),
+            np.full(count, view.time, np.int64),
+            detections.scores.astype(float),
+            probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
+            *KalmanFilters.start(
+                boxes, detections.box_covariances, _in_pixels(_BOX_RATE_PRIOR, boxes)
+            ),
+            positions.valid.astype(int),
+            detections.scores.astype(float),
+            positions.sizes.copy(),
+            np.tile(axes, (count, 1, 1)),
+            measured.roots @ measured.roots.swapaxes(1, 2),
+            *MotionFilters.start(measured, dynamics, up),
+        )
+        if previous := self._table:
+            _predict_boxes(previous, earlier, view)
+            _put(previous.motions, slice(None), previous.motions.predict(seconds, dynamics, up))
+            previous.existences[:] *= np.exp(-seconds / EXISTENCE_DECAY_S)
+            table = _continued(previous, table, detections, measured, view)
 
-            decay = np.exp(-unseen_s[old] / _SCORE_DECAY_S)
-            current.ids[new] = previous.ids[old]
-            current.score_sums[new] += previous.score_sums[old] * decay
-            measured = detections.boxes[new], detections.box_covariances[new]
-            current.box_filters.put(new, previous.box_filters.take(old).update(*measured))
+        confirmed = np.flatnonzero((table.ids == 0) & (table.score_sums >= _CONFIRMING_SCORE))
+        table.ids[confirmed] = self._last_id + 1 + np.arange(len(confirmed))
+        self._last_id += len(confirmed)
+        self._table = table
+        return _report(table, positions.valid, earlier, view)
 
-            alive = unseen_s <= np.where(previous.ids > 0, _MAX_UNSEEN_S, _MAX_TENTATIVE_UNSEEN_S)
-            alive[old] = False
-            coasting = np.flatnonzero(alive)
+    def _follows(self, earlier: Viewpoint, view: Viewpoint, seconds: float) -> bool:
+        """Tell whether a camera can have moved between two poses, and note its velocity."""
+        if not (earlier.pose and view.pose):
+            return earlier.pose is view.pose
+        velocity = (view.matrix[:3, 3] - earlier.matrix[:3, 3]) / seconds
+        if self._camera_velocity is None:
+            change, limit = velocity, _MAX_SPEED
+        else:
+            change, limit = velocity - self._camera_velocity, _MAX_ACCELERATION * seconds
+        self._camera_velocity = velocity
+        cosine = ((earlier.matrix[:3, :3] * view.matrix[:3, :3]).sum() - 1) / 2
+        return bool(
+            earlier.pose.fixed_frame == view.pose.fixed_frame
+            and np.linalg.norm(change) <= limit + _POSE_NOISE_M / seconds
+            and np.arccos(cosine.clip(-1, 1)) <= _MAX_TURN_RATE * seconds + _POSE_NOISE_RAD
+        )
 
-            located = previous.has_position[old] & positions.valid[new]
-            old, new = old[located], new[located]
-            measured = positions.centres[new], positions.covariances[new]
-            current.position_filters.put(new, previous.position_filters.take(old).update(*measured))
-            has_velocity[new] = True
 
-        self._confirm(current)
-        self._table = current.extended(previous, coasting)
-        return _report(current, has_velocity, positions)
+def _predict_boxes(table: _TrackTable, earlier: Viewpoint, view: Viewpoint) -> None:
+    """Bring the box filters to a frame's time, in place."""
+    seconds = (view.time - earlier.time) / 1e9
+    noise = _in_pixels(_BOX_PROCESS_NOISE, table.box_means[:, :4])
+    if view.pose and view.camera:
+        _move_with_camera(table, earlier.matrix, view.matrix, view.camera.matrix)
+        noise *= _OWN_MOTION_SHARE
+        # The rates of a box that is lost are mostly noise, which would carry it far away.
+        kept = np.ones_like(table.box_means)
+        kept[table.last_seen < earlier.time, 4:] = np.exp(-seconds / _LOST_RATE_S)
+        table.box_means[:] *= kept
+        table.box_covariances[:] *= kept[:, :, None] * kept[:, None]
+    _put(table.boxes, slice(None), table.boxes.predict(seconds, noise))
 
-    def _confirm(self, table: _TrackTable) -> None:
-        rows = np.flatnonzero((table.ids == 0) & (table.score_sums >= _CONFIRMING_SCORE))
-        table.ids[rows] = self._last_id + 1 + np.arange(len(rows))
-        self._last_id += len(rows)
+
+def _move_with_camera(table: _TrackTable, before: Floats, after: Floats, matrix: Floats) -> None:
+    """Move each box as a standing object's would move between two 4 x 4 poses of the camera.
+
+    The box filters are then left with the objects' own motion. `matrix` is the 3 x 3 intrinsics.
+    """
+    centres = (table.motion_weights[..., None] * table.motion_means[..., :3]).sum(axis=1)
+    depths = np.where(table.position_counts > 0, (centres - before[:3, 3]) @ before[:3, 2], _FAR_M)
+    focal, principal = matrix.diagonal()[:2], matrix[:2, 2]
+    rays = (table.box_means[:, :4].reshape(-1, 2, 2) - principal) / focal
+    points = np.dstack([rays, np.ones((len(rays), 2))]) * depths.clip(_NEAR_M)[:, None, None]
+    points = (points @ before[:3, :3].T + (before[:3, 3] - after[:3, 3])) @ after[:3, :3]
+    pixels = points[..., :2] / points[..., 2:].clip(_NEAR_M / 2) * focal + principal
+    table.box_means[:, :4] = pixels.reshape(-1, 4).clip(-1e5, 1e5)
+
+
+def _continued(
+    previous: _TrackTable,
+    current: _TrackTable,
+    detections: Detections,
+    measured: Measurements,
+    view: Viewpoint,
+) -> _TrackTable:
+    """Hand predicted tracks to the detections that match them, and append those that coast."""
+    unseen_s = (view.time - previous.last_seen) / 1e9
+    old, new = _associate(previous, current, detections, unseen_s, view.size)
+    current.ids[new], current.first_seen[new] = previous.ids[old], previous.first_seen[old]
+    current.score_sums[new] += previous.score_sums[old] * np.exp(-unseen_s[old] / _SCORE_DECAY_S)
+    current.existences[new] = np.maximum(current.existences[new], previous.existences[old])
+    edges = detections.boxes[new], detections.box_covariances[new]
+    _put(current.boxes, new, _take(previous.boxes, old).update(*edges))
+
+    remembered_s = _REMEMBERED_S if view.pose else MAX_UNSEEN_S
+    alive = unseen_s <= np.where(previous.ids > 0, remembered_s, _MAX_TENTATIVE_UNSEEN_S)
+    alive[old] = False
+
+    located = (previous.position_counts[old] > 0) & (current.position_counts[new] > 0)
+    old, new = old[located], new[located]
+    _put(current.motions, new, _take(previous.motions, old).update(_take(measured, new)))
+    current.position_counts[new] += previous.position_counts[old]
+    coasting = _take(previous, np.flatnonzero(alive))
+    return _TrackTable._make(map(np.concatenate, zip(current, coasting, strict=True)))
 
 
 def _in_pixels(covariance: Floats, boxes: Floats) -> Floats:
@@ -207,11 +304,15 @@ def _in_pixels(covariance: Floats, boxes: Floats) -> Floats:
 
 
 def _associate(
-    tracks: _TrackTable, current: _TrackTable, detections: Detections, unseen_s: Floats
+    tracks: _TrackTable,
+    current: _TrackTable,
+    detections: Detections,
+    unseen_s: Floats,
+    size: tuple[float, float],
 ) -> tuple[Ints, Ints]:
     """Return the most likely pairs, as indices of tracks and of detections."""
-    predicted = tracks.box_filters.means[:, :4]
-    predicted_covariances = tracks.box_filters.covariances[:, :4, :4]
+    predicted = tracks.box_means[:, :4].clip(0, size * 2)
+    predicted_covariances = tracks.box_covariances[:, :4, :4]
     errors = detections.boxes - predicted[:, None]
     overlapping = ious(predicted, detections.boxes) > _GATE_BYPASS_IOU
     # If one edge alone is beyond the gate then so is d^2, so most pairs need no matrix inverse.
@@ -228,7 +329,7 @@ def _associate(
         + np.linalg.slogdet(covariances).logabsdet / 2
         - np.log(edge_scales(detections.boxes)).sum(axis=1)[columns]
         + _CLASS_COST * (1 - class_similarities)
-        + _UNSEEN_COST_PER_S * unseen_s[rows]
+        + np.minimum(_UNSEEN_COST_PER_S * unseen_s[rows], _MAX_UNSEEN_COST)
         + np.where(tracks.ids[rows] == 0, _TENTATIVE_COST, 0)
         - _LOW_SCORE_COST * np.log(detections.scores[columns] + 1e-3)
     )
@@ -241,17 +342,37 @@ def _associate(
     return rows[paired], columns[paired]
 
 
-def _report(table: _TrackTable, has_velocity: Bools, positions: Positions) -> Tracks:
-    """Read out the tracks of this frame's detections.
+def _report(table: _TrackTable, located: Bools, earlier: Viewpoint, view: Viewpoint) -> Tracks:
+    """Read out a table whose first N rows are the tracks of this frame's detections."""
+    count, (means, covariances) = len(located), table.motions.estimates()
+    covariances[:, :3, :3] += _UNMODELLED_SHARE * table.last_errors
+    covariances[:, 3:, 3:] += _UNMODELLED_SPEED**2 * np.eye(3)
+    valid = located & (table.position_counts[:count] > 1) & (table.ids[:count] > 0)
+    # The camera's own motion, v_c and omega, adds -v_c - omega x p to a relative velocity.
+    seconds, to_optical = max(view.time - earlier.time, 1) / 1e9, view.matrix[:3, :3].T
+    before = (means[:count, :3] - earlier.matrix[:3, 3]) @ earlier.matrix[:3, :3]
+    now = (means[:count, :3] - view.matrix[:3, 3]) @ to_optical.T
+    velocities = means[:count, 3:] @ to_optical.T + (now - before) / seconds
+    velocity_covariances = to_optical @ covariances[:count, 3:, 3:] @ to_optical.T
+    velocities[~valid], velocity_covariances[~valid] = 0, UNKNOWN_COVARIANCE
 
-    An error in an object's assumed size scales all its positions, and so its velocity v, by one
-    factor that no filter averages away. Its variance, tr(cov p) / |p|^2, times v v' is added.
-    """
-    valid, filters = has_velocity & (table.ids > 0), table.position_filters
-    velocities = np.where(valid[:, None], filters.means[:, 3:], 0)
-    squared_ranges = (positions.centres**2).sum(axis=1) + 1e-9
-    scale_variances = positions.covariances.trace(axis1=1, axis2=2) / squared_ranges
-    from_scale = scale_variances[:, None, None] * velocities[:, :, None] * velocities[:, None]
-    covariances = filters.covariances[:, 3:, 3:] + from_scale
-    covariances[~valid] = UNKNOWN_COVARIANCE
-    return Tracks(table.ids.copy(), valid, velocities, covariances)
+    unseen_for = (view.time - table.last_seen) / 1e9
+    objects = Objects(
+        ids=table.ids,
+        class_ids=table.class_vectors.argmax(axis=1),
+        existences=table.existences,
+        positions=means[:, :3],
+        velocities=means[:, 3:],
+        covariances=covariances,
+        sizes=table.sizes,
+        axes=table.axes,
+        moving_probabilities=table.motion_weights[:, 1] if view.pose else np.full(len(means), 0.5),
+        ages=(view.time - table.first_seen) / 1e9,
+        unseen_for=unseen_for,
+    )
+    reported = (table.position_counts > 0) & (
+        (table.ids > 0) | (table.existences >= CONFIDENT_SCORE)
+    )
+    reported &= unseen_for <= MAX_UNSEEN_S
+    ids = table.ids[:count].copy()
+    return Tracks(ids, valid, velocities, velocity_covariances, objects[reported])

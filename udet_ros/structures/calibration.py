@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
 
+from udet_ros.utils.arrays import Floats
 from udet_ros.utils.schema import Schema
 from udet_ros.utils.tensor_files import VERSION_KEY, read_tensors, write_tensors
 
@@ -81,12 +82,29 @@ class FeatureStatistics(Schema):
 
 
 class SizePrior(Schema):
-    """A class's extent along x, y and z of a level optical frame, over its usual orientations."""
+    """The size of a class's objects."""
 
     mean: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     """In metres."""
     covariance: tuple[_Row3, _Row3, _Row3]
     """In metres squared."""
+    of_sides: bool = False
+    """Whether the three are the object's own width, height and length. Earlier releases stored its
+    extents along x, y and z of a level optical frame, over its usual headings."""
+
+    @property
+    def side_statistics(self) -> tuple[Floats, Floats]:
+        """The means and the deviations of the width, the height and the length, in metres."""
+        means, deviations = np.array(self.mean), np.sqrt(np.diagonal(self.covariance))
+        if not self.of_sides:
+            # Turning an object trades one extent for the other, which moves their mean along the
+            # line x + z = constant by about a third of their deviation.
+            narrow, long = sorted((0, 2), key=lambda axis: means[axis])
+            turned = min(0.7 * deviations[narrow], 0.4 * means[narrow])
+            means = np.array([means[narrow] - turned, means[1], means[long] + turned / 3])
+            deviations = means * max(deviations[1] / means[1], 0.1)
+            deviations[1] = self.covariance[1][1] ** 0.5
+        return means, deviations
 
 
 class RangeCalibration(Schema):

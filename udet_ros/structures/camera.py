@@ -10,11 +10,12 @@ centre of the first pixel, hence the 0.5.
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
 
+from udet_ros.structures.poses import Pose
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
@@ -25,8 +26,10 @@ _COEFFICIENT_COUNTS = {
     **dict.fromkeys(_FISHEYE_MODELS, (4,)),
     **dict.fromkeys(("plumb_bob", "rational_polynomial"), (4, 5, 8, 12, 14)),
 }
-_MAX_EMPTY_BORDER = 0.15
-"""The share of a rectified image's width or height that may be left empty at one side."""
+_CENTRAL = (0.35, 0.65)
+"""As shares of the sides. A principal point before or after both is of another image size."""
+_KITTI_RECTIFIED = range(1224, 1243), range(370, 377)
+_KITTI_RAW_WIDTH = 1392
 
 # In OpenCV 5, undistortPoints takes the criteria itself.
 _undistort: Any = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
@@ -41,6 +44,10 @@ class CameraModel:
     distortion: tuple[float, ...] = ()
     """OpenCV's coefficients. Empty for a rectified image."""
     fisheye: bool = False
+
+    def __str__(self) -> str:
+        kind = "fisheye" if self.fisheye else "distorted"
+        return f"{kind if self.distortion else 'pinhole'}, focal length {self.matrix[0, 0]:.0f} px"
 
     def rays(self, pixels: Floats) -> Floats:
         """Back-project ... x 2 pixels (u, v) to ... x 2 slopes (x / z, y / z)."""
@@ -83,8 +90,8 @@ class CameraInfo:
     def model(self, size: tuple[int, int], rectified: bool | None = None) -> CameraModel:
         """Return the projection of an image of this width and height, or raise with the reason.
 
-        `rectified` overrides the field. If both are None, the image is taken as raw, unless K and
-        D do not fit it.
+        `rectified` overrides the field. If both are None, the image is taken as raw, unless it
+        is from kitti2bag.
         """
         if rectified is None:
             rectified = self.rectified
@@ -96,14 +103,26 @@ class CameraInfo:
             raise UdetError("the camera is not calibrated: its focal length is zero")
         self._check_size(size, principal_point=(p if has_p else k)[:2, 2])
 
+        has_k, has_p = has_k and self._is_central(k, size), has_p and self._is_central(p, size)
+        if not (has_k or has_p):
+            raise UdetError(
+                "the camera calibration's principal point is far from the centre of a "
+                f"{size[0]}x{size[1]} image, so it is of another size or binning"
+            )
+
         to_image = self._sensor_to_image()
         pinhole = CameraModel(to_image @ (p if has_p else k))
         if rectified or not has_k:
             return pinhole
-        raw = self._raw_model(to_image @ k)
-        if rectified is None and has_p and not _fills_rectified_image(raw, pinhole, size):
+        if rectified is None and has_p and _is_from_kitti2bag(k, size):
             return pinhole
-        return raw
+        return self._raw_model(to_image @ k)
+
+    def _is_central(self, matrix: Floats, size: tuple[int, int]) -> bool:
+        """Tell whether a matrix may be of this sensor. A crop along one axis leaves it so."""
+        sensor = self.size if all(self.region[2:]) else np.multiply(size, self.binning)
+        shares = matrix[:2, 2] / np.maximum(sensor, 1)
+        return not all(sensor) or bool(shares.max() > _CENTRAL[0] and shares.min() < _CENTRAL[1])
 
     def _check_size(self, size: tuple[int, int], principal_point: Floats) -> None:
         window = self.region[2:] if all(self.region[2:]) else self.size
@@ -144,17 +163,30 @@ def _has_focal_length(matrix: Floats) -> bool:
     return bool(matrix[0, 0] > 0 and matrix[1, 1] > 0)
 
 
-def _fills_rectified_image(raw: CameraModel, pinhole: CameraModel, size: tuple[int, int]) -> bool:
-    """Tell whether an image of this size, if it were raw, would about fill its rectified image.
+def _is_from_kitti2bag(k: Floats, size: tuple[int, int]) -> bool:
+    """kitti2bag pairs KITTI's rectified images with the K and D of its larger raw ones."""
+    widths, heights = _KITTI_RECTIFIED
+    return size[0] in widths and size[1] in heights and abs(k[0, 2] - _KITTI_RAW_WIDTH / 2) < 25
 
-    kitti2bag pairs rectified images with the K and D of the larger raw ones, which fail this.
-    """
-    if raw.fisheye:
-        return True
-    border_midpoints = np.array([[0, 0.5], [0.5, 0], [1, 0.5], [0.5, 1]]) * size
-    focal, centre = pinhole.matrix.diagonal()[:2], pinhole.matrix[:2, 2]
-    left, top, right, bottom = (raw.rays(border_midpoints) * focal + centre) / size
-    return bool(max(left[0], top[1], 1 - right[0], 1 - bottom[1]) < _MAX_EMPTY_BORDER)
+
+class Scan(NamedTuple):
+    """A lidar's points, for one image."""
+
+    points: Floats
+    """M x 3 float32, in metres in its own frame. Misses may be NaN or zeros."""
+    frame_id: str
+    to_optical: Floats
+    """4 x 4: that frame's pose in the camera's optical frame."""
+    lag_s: float = 0
+    """The image's stamp less the scan's."""
+
+
+class Depth(NamedTuple):
+    """A depth image that is registered to the camera, at any resolution."""
+
+    metres: Floats
+    """H x W distances along z. Where they are unknown, 0 or not finite."""
+    lag_s: float = 0
 
 
 @dataclass(frozen=True)
@@ -173,3 +205,7 @@ class Frame:
     extrinsics: Extrinsics | None = None
     arrival: int | None = None
     """When it was received, in nanoseconds on any steady clock. It stands in for a stuck stamp."""
+    pose: Pose | None = None
+    ranges: Scan | Depth | None = None
+    remarks: tuple[str, ...] = ()
+    """Why a pose or ranges that were sent cannot be used."""

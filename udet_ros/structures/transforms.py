@@ -18,15 +18,17 @@ from scipy.spatial.transform import RigidTransform, Rotation
 
 from udet_ros.utils.arrays import Floats
 
-_GROUND_TO_LEVEL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
+GROUND_TO_LEVEL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
 
-OPTICAL_IN_BODY = RigidTransform.from_rotation(Rotation.from_matrix(_GROUND_TO_LEVEL.T))
+OPTICAL_IN_BODY = RigidTransform.from_rotation(Rotation.from_matrix(GROUND_TO_LEVEL.T))
 """The pose of a level, forward-looking optical frame in one with x forward, y left and z up."""
 
 FOOTPRINT_FRAME = "base_footprint"
 """By convention, the frame on the ground below a vehicle."""
 
 _MAX_TILT = math.radians(60)
+_LOWEST_M = 0.02
+"""A camera this near the ground has a transform whose offset was left out."""
 _CACHED_FRAMES = 64
 
 
@@ -35,7 +37,7 @@ class Extrinsics:
     """A camera's height and tilt over flat ground."""
 
     height: float
-    """Of the lens above the ground, in metres."""
+    """Of the lens above the ground, in metres. 0 if only the tilt is known."""
     down: tuple[float, float, float] = (0, 1, 0)
     """The direction of gravity in the optical frame, as a unit vector."""
 
@@ -43,6 +45,11 @@ class Extrinsics:
     def pitched(cls, height: float, pitch: float) -> Self:
         """Describe a camera that looks `pitch` radians below the horizon, with no roll."""
         return cls(height, (0, math.cos(pitch), math.sin(pitch)))
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether y points about down, as in an optical frame that is the right way up."""
+        return self.down[1] > math.cos(_MAX_TILT)
 
     @cached_property
     def optical_to_level(self) -> Floats:
@@ -55,7 +62,7 @@ class Extrinsics:
     @cached_property
     def ground_axes(self) -> Floats:
         """The 3 x 3 rotation whose columns are the ground frame's axes in the optical frame."""
-        axes: Floats = self.optical_to_level.T @ _GROUND_TO_LEVEL
+        axes: Floats = self.optical_to_level.T @ GROUND_TO_LEVEL
         return axes
 
     @cached_property
@@ -87,10 +94,22 @@ class TransformTree:
 
     def __init__(self, links: Iterable[Transform] = ()) -> None:
         self._links = {link.child: link for link in links}
+        self.matrix = lru_cache(_CACHED_FRAMES)(self._find_matrix)
+        """As `lookup`, but as 4 x 4."""
         self._cached_extrinsics = lru_cache(_CACHED_FRAMES)(self._find_extrinsics)
 
     def __iter__(self) -> Iterator[Transform]:
         return iter(self._links.values())
+
+    @cached_property
+    def parents(self) -> dict[str, str]:
+        """Each frame's parent."""
+        return {link.child: link.parent for link in self}
+
+    @cached_property
+    def matrices(self) -> dict[str, Floats]:
+        """Each frame's 4 x 4 pose in its parent."""
+        return {link.child: link.pose.as_matrix() for link in self}
 
     def ancestors(self, frame: str) -> dict[str, RigidTransform]:
         """Return the pose of `frame` in itself and in each of its ancestors, the root last."""
@@ -114,6 +133,10 @@ class TransformTree:
         """Return the height and tilt of an optical frame that is linked to `FOOTPRINT_FRAME`."""
         return self._cached_extrinsics(frame)
 
+    def _find_matrix(self, target: str, source: str) -> Floats | None:
+        pose = self.lookup(target, source)
+        return None if pose is None else pose.as_matrix()
+
     def _find_extrinsics(self, frame: str) -> Extrinsics | None:
         # With several robots, frames have a prefix such as `robot1/`.
         names = {name for link in self for name in (link.parent, link.child)}
@@ -132,7 +155,4 @@ class TransformTree:
         (pose,) = poses.values()
         height = float(pose.translation[2])
         x, y, z = pose.rotation.inv().apply([0, 0, -1]).tolist()
-        # A frame that is not optical, such as `camera_link`, has y far from gravity.
-        if height <= 0 or y <= math.cos(_MAX_TILT):
-            return None
-        return Extrinsics(height, (x, y, z))
+        return Extrinsics(height if height > _LOWEST_M else 0, (x, y, z))
