@@ -79,6 +79,9 @@ setup(
         "mcap>=1.7",
         "zstandard>=0.25",
         "numpy>=1.26",
+        "onnx>=1.24",
+        # For ONNX Runtime, which is not asked for here: on a Jetson it would replace NVIDIA's.
+        "onnxscript>=0.7; platform_machine == 'aarch64'",
         "opencv-python-headless>=4.11",
         "openvino>=2026.5; platform_machine in 'x86_64 AMD64'",
         "pillow>=13.1",
@@ -100,8 +103,8 @@ setup(
     extras_require={
         "train": ["jinja2>=3.1", "matplotlib>=3.11", "tensorboard>=2.22"],
         "export": [
-            "onnx>=1.24",
-            "onnxruntime>=1.32; python_version < '3.15'",  # It has no build for 3.15.
+            # It has no build for 3.15.
+            "onnxruntime>=1.32; python_version < '3.15' and platform_machine != 'aarch64'",
             "onnxscript>=0.7",
         ],
         "benchmarks": [

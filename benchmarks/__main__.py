@@ -16,6 +16,7 @@ PARTS = {
     "gpu": "the CUDA graph, against YOLO26n's",
     "soak": "four overloaded, faulty cameras for --minutes (needs ROS)",
     "tracking": "identities, against ByteTrack and against constant noise",
+    "imported": "an ONNX detector: --onnx on --mixture, or else our cost on top of it",
     "losses": "train each box loss for --steps, and compare them",
 }
 SPEED = ["peers", "inputs", "stages", "node", "offline"]
@@ -39,6 +40,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=20, help="Of the soak.")
     parser.add_argument("--steps", type=int, default=500, help="Of each run of `losses`.")
     parser.add_argument("--runs", type=Path, default="runs/losses", help="Where those are kept.")
+    parser.add_argument("--onnx", type=Path, help="An Ultralytics export, for `imported`.")
+    parser.add_argument("--mixture", type=Path, help="With calib and val splits, for `imported`.")
+    parser.add_argument("--frames", type=int, default=1000, help="At most, of each set and split.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(unknown)}")

@@ -19,6 +19,7 @@ from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 
 from udet_ros.settings import Settings
+from udet_ros.structures.detections import MIN_PROBABILITY
 from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.redundancy import nms
 from udet_ros.utils.arrays import Floats, Image
@@ -159,6 +160,17 @@ def as_shipped(image: Image, size: int | tuple[int, int]) -> Callable[[Image], o
         return found[0].boxes.xyxy.numpy()
 
     return predict
+
+
+def with_candidates(name: str, image: Image) -> Any:
+    """Return Ultralytics' own model, with its class biases set so that some boxes pass our cut."""
+    model, example = ultralytics.YOLO(f"{name}.yaml"), torch.from_numpy(scaled(image)[1])
+    network = _settled(model.model, example)
+    best = network(_unit(example, network))[0][0, 4:].amax(dim=0).logit()
+    share = 1 - 3 * _CANDIDATES / len(best)  # At 640 px it has a third of these anchors.
+    for branch in network.model[-1].cv3:
+        branch[-1].bias += torch.tensor(MIN_PROBABILITY).logit() - best.quantile(share)
+    return model
 
 
 def _unit(image: Tensor, module: nn.Module) -> Tensor:

@@ -4,17 +4,21 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from benchmarks.inputs import crowd
-from benchmarks.timing import kitti_frames, race
+from benchmarks.timing import DRIVE, kitti_frames, race
 from udet_ros import Detector
+from udet_ros.io.sources import open_source
 from udet_ros.models.ssd.engine import InferenceEngine
 from udet_ros.models.ssd.file import Model
 from udet_ros.pipeline import Pipeline
 from udet_ros.settings import Settings
+from udet_ros.structures.camera import Scan
 from udet_ros.uncertainty.redundancy import foreground, nms
 from udet_ros.utils.arrays import Image
 
-_OBJECTS = 20
+_OBJECTS, _POINTS = 20, 120_000
 
 
 def without_variances(model: Model) -> Model:
@@ -56,13 +60,17 @@ def run(options: Namespace) -> None:
 
     result = detector(crowd(options.data, 8, 3))
     result = replace(result, detections=result.detections[:_OBJECTS])
-    pipeline, stamps = Pipeline(detector), iter(range(0, 10**18, 10**8))
+    pipeline, stamps = Pipeline(detector), iter(range(10**8, 10**18, 10**8))
+    frame = next(frame for frame in open_source(options.data / DRIVE).frames() if frame.pose)
+    points = np.random.default_rng(0).uniform((-40, -2, -40), (40, 2, 40), (_POINTS, 3))
+    scan = Scan(points.astype(np.float32), "", np.eye(4))
 
-    def scene(frame: Any) -> Any:
-        return pipeline.build_scene(replace(frame, stamp=next(stamps)), result).grid
+    def scene(ranges: Scan | None) -> Any:
+        later = replace(frame, stamp=next(stamps), ranges=ranges)
+        return pipeline.build_scene(later, result).situation.keep_out()
 
-    title = f"positions, tracks, grid of {len(result.detections)}"
-    timings |= race({title: scene}, frames, rounds=2)
+    title = f"positions to keep_out of {len(result.detections)}"
+    timings |= race({title: lambda _: scene(None), f"... with {_POINTS} points": scene}, [scan], 4)
     for name, timing in timings.items():
         print(f"{name:<32}{timing}")
     price = timings["whole frame"].median / timings["without uncertainty"].median - 1

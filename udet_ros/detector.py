@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from udet_ros.models.source import CandidateSource
+from udet_ros.models.source import CandidateSource, is_imported
 from udet_ros.models.ssd.engine import InferenceEngine
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import TUNABLE, Settings
@@ -53,7 +53,9 @@ class Detector:
     ) -> None:
         """Join a source to its calibration. Of `settings`, only those in `TUNABLE` are read."""
         self.model, self.calibration = model, calibration or Calibration()
-        self._ood = OodDetector(self.calibration.feature_statistics)
+        self._ood = OodDetector(
+            self.calibration.feature_statistics, calibrated=bool(self.calibration.methods)
+        )
         self._apply(settings or Settings())
 
     @classmethod
@@ -63,12 +65,21 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | PathLike[str] | None = None, **settings: object) -> Self:
-        """Load a model file, "default" or "large". Keywords are the fields of `Settings`."""
+        """Load "default", "large", a model file, or an ONNX detector, its YAML or its calibration.
+
+        Keywords are the fields of `Settings`.
+        """
         checked = Settings.checked(settings, "detector settings")
-        detector = cls.of(Model.load(Path(path).expanduser() if path else None), checked)
+        file = Path(path).expanduser() if path else None
+        if file and is_imported(file):
+            from udet_ros.models.imported.source import load_imported
+
+            detector = cls(*load_imported(file, checked), checked)
+        else:
+            detector = cls.of(Model.load(file), checked)
         if not detector.calibrated:
             _log.warning(
-                "%s is not calibrated, so its scores and covariances are only relative; "
+                "%s is not calibrated, so its scores and covariances are only rough; "
                 "run `udet calibrate`",
                 path,
             )
@@ -77,6 +88,8 @@ class Detector:
     @property
     def methods(self) -> tuple[Method, ...]:
         """The uncertainty methods that the source allows. The last is the default."""
+        if not self.model.dense:
+            return ("size_and_score",)
         return METHODS if self.model.has_variances else ("redundancy",)
 
     @property
@@ -127,7 +140,7 @@ class Detector:
         trust, state = self._ood(raw.contrast, raw.scene_features, raw.view)
         return Result(
             detections=found[kept[np.argsort(-found.scores[kept], kind="stable")]],
-            heatmap=smoothed(self._heatmap_grid(raw), letterbox.content_size, letterbox.image_size),
+            heatmap=self._heatmap(raw),
             miss_map=self._miss_map(raw, found, published, state),
             image_size=letterbox.image_size,
             classes=classes,
@@ -157,20 +170,25 @@ class Detector:
             probabilities[logits > 0] = 1
         return probabilities
 
-    def _heatmap_grid(self, raw: RawOutput) -> Floats:
-        """Return the source's grid over all its anchors, or else one over the clusters."""
+    def _heatmap(self, raw: RawOutput) -> Floats | None:
+        """Smooth the source's grid over all its anchors, or else one over the clusters."""
+        letterbox = raw.letterbox
+        if self.method == "size_and_score":
+            return None
         if self.method != "redundancy" and "heatmap" in raw.maps:
-            return raw.maps["heatmap"]
-        variances = class_variances(raw.clusters, self.method).max(axis=1)
-        return rasterise(raw.clusters.boxes, variances, *grid_shape(raw.letterbox.input_size))
+            grid = raw.maps["heatmap"]
+        else:
+            variances = class_variances(raw.clusters, self.method).max(axis=1)
+            grid = rasterise(raw.clusters.boxes, variances, *grid_shape(letterbox.input_size))
+        return smoothed(grid, letterbox.content_size, letterbox.image_size)
 
     def _apply(self, settings: Settings) -> None:
         self.settings = settings
         self.method: Method = self.methods[-1] if settings.method == "auto" else settings.method
         if self.method not in self.methods:
             raise UdetError(
-                f"the method {self.method} needs variance outputs, which this model lacks; "
-                "use redundancy"
+                f"the method {self.method} does not suit this model's outputs; "
+                f"use {' or '.join(self.methods)}"
             )
         self.calibrated = self.method in self.calibration.methods
         self._regressions = self.calibration.methods.get(self.method, UNCALIBRATED[self.method])

@@ -125,7 +125,7 @@ class Pipeline:
         self.settings = settings or CameraSettings()
         classes, calibration = detector.model.classes, detector.calibration
         self._localizer = localizer or Localizer(
-            classes, calibration.size_priors, calibration.ranges
+            classes, calibration.size_priors, calibration.ranges, detector.model.scenery
         )
         self._tracker = tracker or KalmanTracker()
         self._check_continuity = ContinuityCheck()

@@ -20,20 +20,21 @@ class Settings(Schema):
         pattern=DEVICE_PATTERN,
         description="auto (the GPU if there is one), cpu, cuda or cuda:N.",
     )
-    backend: Literal["auto", "openvino", "torch"] = Field(
+    backend: Literal["auto", "openvino", "onnxruntime", "torch"] = Field(
         default="auto",
-        description="auto (the fastest for the device), openvino, or torch (the eager float32 "
-        "reference).",
+        description="auto (the fastest for the device), openvino, onnxruntime, or torch (the eager "
+        "float32 reference).",
     )
     precision: Literal["auto", "float32"] = Field(
         default="auto",
         description="auto (float16 on a GPU, and int8 on OpenVINO if calibration allowed it) or "
         "float32.",
     )
-    method: Literal["auto", "attenuation", "redundancy", "fused"] = Field(
+    method: Literal["auto", "attenuation", "redundancy", "fused", "size_and_score"] = Field(
         default="auto",
-        description="The source of uncertainty: attenuation, redundancy or fused. auto is fused, "
-        "or redundancy for a model without variance outputs.",
+        description="The source of uncertainty: attenuation, redundancy, fused or size_and_score. "
+        "auto is fused; or redundancy without variance outputs; or size_and_score with one box an "
+        "object.",
     )
     min_score: float = Field(
         default=MODEL_CUT,

@@ -1,12 +1,14 @@
 import hashlib
+import warnings
 
 import numpy as np
 import pytest
 import torch
+from support import blotches, counterparts, needs_onnxruntime, tiny_model
 
 from udet_ros import Detector, UdetError
 from udet_ros.backends import devices
-from udet_ros.backends.backend import ModuleSpec
+from udet_ros.backends.backend import GraphSpec, ModuleSpec
 from udet_ros.backends.cache import cached, code_digest
 from udet_ros.backends.torch_backend import without_tf32
 from udet_ros.settings import Settings
@@ -54,7 +56,7 @@ def test_tf32_is_off_inside_and_the_programs_own_choice_returns(tf32_switches):
         ("x86_64", {}, False, "openvino float32 on cpu"),
         ("x86_64", {"precision": "float32"}, True, "openvino float32 on cpu"),
         ("x86_64", {"backend": "torch"}, True, "torch float32 on cpu"),
-        ("aarch64", {}, True, "torch float32 on cpu"),
+        pytest.param("aarch64", {}, True, "onnxruntime float32 on cpu", marks=needs_onnxruntime),
     ],
 )
 def test_a_cpu_gets_the_fastest_allowed(monkeypatch, machine, settings, allow_int8, choice):
@@ -64,7 +66,7 @@ def test_a_cpu_gets_the_fastest_allowed(monkeypatch, machine, settings, allow_in
 
 
 def test_a_gpu_gets_a_half_precision_graph(monkeypatch):
-    monkeypatch.setattr(devices, "choose_device", lambda _: ("cuda:0", ""))
+    monkeypatch.setattr(devices, "choose_device", lambda *_: ("cuda:0", ""))
     assert (
         str(devices.Runtime.choose(Settings(), allow_int8=True)) == "cuda-graph float16 on cuda:0"
     )
@@ -122,3 +124,39 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(tmp_path, monkeypatch,
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     assert cached("a", lambda: b"made") == b"made"
     assert "cannot cache" in caplog.text
+
+
+@needs_onnxruntime
+def test_onnxruntime_agrees_with_the_reference_and_is_cached(caplog):
+    caplog.set_level("INFO")
+    image, model = blotches(160, 96), tiny_model()
+    wanted, found, again = (
+        Detector.of(model, Settings(device="cpu", backend=name, min_score=0))(image)
+        for name in ("torch", "onnxruntime", "onnxruntime")
+    )
+    sure, same = counterparts(wanted.detections, found.detections, min_score=0.3)
+    np.testing.assert_allclose(same.boxes, sure.boxes, atol=0.05)
+    np.testing.assert_allclose(same.edge_deviations, sure.edge_deviations, rtol=0.01)
+    np.testing.assert_allclose(found.heatmap, wanted.heatmap, atol=1e-4)
+    np.testing.assert_array_equal(again.detections.boxes, found.detections.boxes)
+    assert caplog.text.count("converting the network") == 1
+
+
+@needs_onnxruntime
+def test_onnxruntime_never_takes_the_cpu_for_a_gpu(monkeypatch):
+    from udet_ros.backends.onnxruntime_backend import onnxruntime, providers
+
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        pytest.skip("needs a build without CUDA")
+    with pytest.raises(UdetError, match="install onnxruntime-gpu"):
+        devices.Runtime.for_graph(Settings(device="cuda"))
+    # A build whose GPU providers are listed but do not load falls back to the CPU by itself.
+    listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(UdetError, match="did not load"):
+        devices.Runtime.for_graph(Settings(device="cuda"))
+    first, second = (
+        providers(GraphSpec(contents, (1, 1)), "cuda:1")[0][1] for contents in (b"a", b"b")
+    )
+    assert first["trt_engine_cache_path"] != second["trt_engine_cache_path"]
+    assert (first["device_id"], first["trt_fp16_enable"]) == (1, False)

@@ -183,3 +183,17 @@ def test_a_model_trained_on_the_gpu_runs_on_the_cpu(tmp_path, images):
     gpu = Detector.load(tmp_path / "model.safetensors", device=GPU, precision="float32")
     wanted = cpu.infer(images[0]).scene_features
     np.testing.assert_allclose(gpu.infer(images[0]).scene_features, wanted, rtol=1e-2, atol=1e-4)
+
+
+def test_onnxruntime_on_the_gpu_agrees_with_the_cpu(images, tmp_path):
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    import onnx_support
+
+    gpu = Detector.load(device=GPU, backend="onnxruntime", min_score=0)
+    wanted = Detector.load(device="cpu", backend="torch")(images[0]).detections
+    sure, same = counterparts(wanted, gpu(images[0]).detections)
+    np.testing.assert_allclose(same.boxes, sure.boxes, atol=1)
+    imported = Detector.load(onnx_support.dense(tmp_path / "a.onnx"), device=GPU)
+    assert imported.model.backend == "onnxruntime as exported on cuda:0"
+    assert imported(onnx_support.red_image()).labels == ["car"]

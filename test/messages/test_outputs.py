@@ -123,6 +123,8 @@ HASHES = {
     "vision_msgs/msg/LabelInfo": "3d37df4015cdf660cc851c51897f2acd957e1ca6205ba0a99aebffb9406b0783",
     "udet_ros/msg/OuterBox": "5f81564548ae48194534d7a5d878c663254353672910e5377af467ff8743484f",
     "udet_ros/msg/OuterBoxArray": "5f5e21adfb8817e627732bf4cc471e42e6e9b406beb63d1265e748e532c16eb1",
+    "udet_ros/msg/Track": "3ae9ab6e6c5ee4b5ed3a713274b315c9ec2db8bd529b695280326b618f36146b",
+    "udet_ros/msg/TrackArray": "e7f99617a3aae41b536c2a10c6c58d788d8ba0bf2261f3a75b909df20a76bc58",
     "udet_ros/msg/UncertainDetection": "1650d5f0f3b5197a3eb7f5a8ff949826f0325a3949ccff596e2bd13cbaf95ccd",
     "udet_ros/msg/UncertainDetectionArray": "f36f9d1fd7fabb4860c437309a0fcc14738530daab092aa02a356e94fcc15640",
 }

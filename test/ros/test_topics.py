@@ -5,11 +5,12 @@ import cv2
 import numpy as np
 import pytest
 from cv_bridge import CvBridge
+from onnx_support import end_to_end
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
 from ros_support import OWN, QUICK, answer, assert_clean_exit, stamps
 from scipy.spatial.transform import RigidTransform
-from support import pinhole, udet
+from support import blotches, pinhole, udet
 
 from benchmarks.rig import FACTORY, picture
 from udet_ros.io.bag_reader import Bag
@@ -258,3 +259,18 @@ def test_the_example_slows_for_objects_and_stops_when_blind_or_silent(rig, stree
     assert settles(np.zeros_like(street), lambda limit: limit == 0) == 0
     settles(stripes, lambda limit: limit > 5)
     assert settles(None, lambda limit: limit == 0) == 0
+
+
+def test_an_onnx_detector_runs_in_the_node_and_says_what_it_lacks(rig, tmp_path):
+    node = rig.start_node(**QUICK | {"model": str(end_to_end(tmp_path / "a.onnx"))})
+    camera = rig.publisher("image")
+    rig.listen(OWN)
+    image = blotches(256, 128)
+    image[48:80, 112:144] = 0, 0, 255
+    message = answer(rig, camera, image, OWN)
+    assert (message.method, message.calibrated) == ("size_and_score", False)
+    assert [(found.label, list(found.box)) for found in message.detections] == [
+        ("car", [64, 16, 160, 80])
+    ]
+    rig.until(lambda: rig.status().get("heatmap") == "absent: one box an object")
+    assert_clean_exit(node)

@@ -1,1 +1,1 @@
-"""What runs a network: OpenVINO, a CUDA graph or eager PyTorch."""
+"""What runs a network: OpenVINO, ONNX Runtime, a CUDA graph or eager PyTorch."""

@@ -24,6 +24,17 @@ class ModuleSpec:
     """Differs whenever the module's weights, precision or code do."""
 
 
+@dataclass(frozen=True)
+class GraphSpec:
+    """An ONNX graph that takes 1 x H x W x 3 uint8 and gives float32 tensors."""
+
+    contents: bytes
+    input_size: tuple[int, int]
+    """W and H, in pixels."""
+    half: bool = False
+    """Whether it was exported in half precision."""
+
+
 class Backend(Protocol):
     """A network that is compiled for one input size. One thread may use it at a time."""
 

@@ -14,6 +14,13 @@ _KEPT_ENTRIES = 32
 _CHECKSUM_BYTES = 32
 
 
+def cache_folder() -> Path:
+    """Return the folder of all that is cached, which may not exist yet."""
+    # Unlike Path.expanduser, this does not raise for a user who has no home folder.
+    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(root) / "udet_ros"
+
+
 def code_digest(*folders: Path) -> str:
     """Return a SHA-256 of the Python files in these folders, to make a cache key with."""
     files = [file for folder in folders for file in sorted(folder.glob("*.py"))]
@@ -23,9 +30,7 @@ def code_digest(*folders: Path) -> str:
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """Return the bytes stored under `key`, or else call `make` and store what it gives."""
     key_digest = hashlib.sha256(key.encode()).digest()
-    # Unlike Path.expanduser, this does not raise for a user who has no home folder.
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    path = Path(root) / "udet_ros" / f"{key_digest.hex()}.network"
+    path = cache_folder() / f"{key_digest.hex()}.network"
 
     def checksum(contents: bytes) -> bytes:
         return hashlib.sha256(key_digest + contents).digest()

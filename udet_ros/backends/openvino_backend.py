@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from udet_ros.backends.backend import ModuleSpec
+from udet_ros.backends.backend import GraphSpec, ModuleSpec
 from udet_ros.backends.cache import cached, code_digest
 from udet_ros.utils.arrays import Floats, Image
+from udet_ros.utils.errors import UdetError
 
 # Importing OpenVINO reports to Intel, unless its telemetry package cannot be imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -32,19 +33,38 @@ _SETTINGS = {
 class OpenVino:
     """A module compiled for this CPU. With a warm cache, torch is never imported."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
-        versions = f"{openvino.__version__} {code_digest(Path(__file__).parent)}"
-        key = f"{spec.cache_key} {spec.input_size} {versions}"
-        layers, weights = cached(key, lambda: _convert(spec)).split(b"\0", maxsplit=1)
+    def __init__(self, spec: ModuleSpec | GraphSpec) -> None:
         core = openvino.Core()
-        compiled = core.compile_model(core.read_model(layers, weights), "CPU", _SETTINGS)
+        if isinstance(spec, GraphSpec):
+            try:
+                compiled = core.compile_model(core.read_model(spec.contents), "CPU", _SETTINGS)
+            except (
+                RuntimeError,
+                openvino.frontend.GeneralFailure,
+                openvino.frontend.OpConversionFailure,
+            ) as error:
+                cause = " ".join(str(error).split())[-400:]
+                raise UdetError(
+                    f"OpenVINO cannot run the network (try the backend onnxruntime): {cause}"
+                ) from error
+        else:
+            versions = f"{openvino.__version__} {code_digest(Path(__file__).parent)}"
+            key = f"{spec.cache_key} {spec.input_size} {versions}"
+            layers, weights = cached(key, lambda: _convert(spec)).split(b"\0", maxsplit=1)
+            compiled = core.compile_model(core.read_model(layers, weights), "CPU", _SETTINGS)
         self._request = compiled.create_infer_request()
         self.input_buffer: Image = self._bind(compiled.input(), np.uint8)[0]
-        self._outputs = {port.any_name: self._bind(port, np.float32) for port in compiled.outputs}
+        self._outputs: dict[str, Floats] = {}
+        self._unsized = [port for port in compiled.outputs if port.partial_shape.is_dynamic]
+        for port in compiled.outputs:
+            if port.partial_shape.is_static:
+                self._outputs |= dict.fromkeys(port.names, self._bind(port, np.float32))
 
     def run(self) -> dict[str, Floats]:
         """Process `input_buffer`."""
         self._request.infer(share_outputs=True)
+        for port in self._unsized:
+            self._outputs |= dict.fromkeys(port.names, self._request.get_tensor(port).data)
         return self._outputs
 
     def _bind(self, port: Any, dtype: type) -> NDArray[Any]:

@@ -34,6 +34,8 @@ def calibrate(
     frames: Sequence[LabelledFrame],
     outputs: Sequence[RawOutput],
     sizes: Mapping[str, SizePrior],
+    *,
+    remove_bias: bool = False,
 ) -> Calibration:
     """Fit every method, the out-of-distribution check and positions.
 
@@ -42,11 +44,15 @@ def calibrate(
         frames: Of one data set or of a mixture. None may have been trained on.
         outputs: What `detector.infer` gives for each frame.
         sizes: Size priors that replace the detector's present ones, for some classes or none.
+        remove_bias: Whether to take each edge's mean error off the boxes.
     """
     require_frames(frames)
     classes = detector.model.classes
     calibration = Calibration(
-        methods={name: fit_method(name, frames, outputs, classes) for name in detector.methods},
+        methods={
+            name: fit_method(name, frames, outputs, classes, remove_bias=remove_bias)
+            for name in detector.methods
+        },
         feature_statistics=_feature_statistics(frames, outputs),
         size_priors=_size_priors(detector, frames, sizes),
         provenance={

@@ -51,6 +51,8 @@ _MIN_CLASS_TRUE_POSITIVES = 20
 _CORRELATION_PRIOR = 20
 """Imagined detections with independent edges. They keep the matrix positive definite."""
 _CLIPPED_DEVIATIONS = 4.0
+_MAX_SHIFT, _SHIFT_PRIOR = 0.2, 50
+"""A share of the extent at which errors are clipped, and imagined detections with none."""
 _HELD_OUT_POWER = 0.5
 """Errors on held-out drives exceed the fitted variances, which grow by this power of the excess.
 It lies mostly in the tails, so the whole of it would make 90% intervals over-cover."""
@@ -61,6 +63,7 @@ _UNUSED_FEATURES: dict[Method, set[str]] = {
     "attenuation": {"redundancy", "support"},
     "redundancy": {"learned"},
     "fused": set(),
+    "size_and_score": {"learned", "redundancy", "support", "disagreement"},
 }
 
 
@@ -69,8 +72,13 @@ def fit_method(
     frames: Sequence[LabelledFrame],
     outputs: Sequence[RawOutput],
     classes: Sequence[str],
+    *,
+    remove_bias: bool = False,
 ) -> MethodCalibration:
-    """Fit the score, the covariance of confident true positives, and what follows from both."""
+    """Fit the score, the covariance of confident true positives, and what follows from both.
+
+    `remove_bias` is for a network that learned from labels that are drawn in another way.
+    """
 
     def found_under(calibration: MethodCalibration) -> list[Detections]:
         return [estimate(o.clusters, method, calibration, classes, o.letterbox) for o in outputs]
@@ -83,7 +91,12 @@ def fit_method(
 
     matched = matched_under(UNCALIBRATED[method])
     _require_true_positives(int(matched.correct.sum()), len(frames), classes)
-    fields = fit_scores(
+    fields: dict[str, Any] = {}
+    if remove_bias:
+        true = matched.confident_true_positives()
+        fields["edge_shifts"] = fit_shifts(true, classes, sample_weights(frames, true.frame_ids))
+        matched = matched_under(UNCALIBRATED[method].updated(**fields))
+    fields |= fit_scores(
         _gather(scores, method, matched.detection_ids),
         matched.correct,
         matched.class_ids,
@@ -131,6 +144,19 @@ def conformal_margins(needed: Floats, weights: Floats) -> dict[float, float]:
     needed, weights = np.append(needed, np.inf), np.append(weights, 1)
     margins = {level: weighted_quantile(needed, weights, level) for level in _CONFIDENCES}
     return {level: max(margin, 0) for level, margin in margins.items() if margin < np.inf}
+
+
+def fit_shifts(
+    true: MatchedDetections, classes: Sequence[str], weights: Floats
+) -> dict[str, list[float]]:
+    """Return each class's mean errors of N true positives, shrunk toward zero if they are few."""
+    errors = (true.errors / edge_scales(true.boxes)).clip(-_MAX_SHIFT, _MAX_SHIFT)
+    shifts = {}
+    for number in np.unique(true.class_ids):
+        rows = true.class_ids == number
+        mean = weights[rows] @ errors[rows] / (weights[rows].sum() + _SHIFT_PRIOR)
+        shifts[classes[number]] = mean.tolist()
+    return shifts
 
 
 def fit_scores(

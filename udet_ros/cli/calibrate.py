@@ -32,10 +32,11 @@ def register(commands: shared.Commands) -> None:
         run,
         "--data my_camera/data.yaml --split val --out my_camera.safetensors",
         "--model mine.safetensors --data road.yaml --out mine_calibrated.safetensors",
+        "--model yolo11n.onnx --data my_camera/data.yaml --out yolo11n.safetensors",
         "--model raw.safetensors --data kitti --sizes kitti/training/label_2 --out new.safetensors",
     )
     shared.add_data(parser, "calib")
-    parser.add_argument("--out", type=Path, required=True, help="A new model file.")
+    parser.add_argument("--out", type=Path, required=True, help="A new file, to give as --model.")
     parser.add_argument(
         "--sizes",
         type=Path,
@@ -47,16 +48,20 @@ def register(commands: shared.Commands) -> None:
 
 
 def run(options: shared.Options) -> None:
-    """Fit scores, covariances and scene trust to labelled frames, as a new model file."""
+    """Fit scores, covariances and scene trust to labelled frames, as a new file for --model."""
+    from udet_ros.models.source import is_imported
     from udet_ros.models.ssd.file import Model
 
     if options.out.is_dir():
         raise UdetError(f"{options.out} is a folder; --out names the new file")
     refuse_existing(options.out)
     settings = Settings.checked(shared.given_fields(options, Settings), "options")
-    model = Model.load(options.model)
-    sizes = _read_sizes(options.sizes, model.classes) if options.sizes else {}
-    calibrated(model, options.data, options.split, settings, sizes).save(options.out)
+    if options.model and is_imported(options.model):
+        _calibrate_imported(options, settings)
+    else:
+        model = Model.load(options.model)
+        sizes = _read_sizes(options.sizes, model.classes)
+        calibrated(model, options.data, options.split, settings, sizes).save(options.out)
     _log.info("wrote %s", options.out)
 
 
@@ -74,10 +79,35 @@ def calibrated(
     return calibrate_model(model, split.frames, settings, shared.progress, sizes)
 
 
-def _read_sizes(path: Path, classes: Sequence[str]) -> "dict[str, SizePrior]":
+def _calibrate_imported(options: shared.Options, settings: Settings) -> None:
+    from udet_ros.calibration.calibrate import calibrate, require_frames
+    from udet_ros.datasets.splits import check_labels, read_split
+    from udet_ros.detector import Detector
+    from udet_ros.evaluation.inference import read_images
+    from udet_ros.models.imported.source import load_imported, save_calibration
+    from udet_ros.models.source import IMPORTED_SUFFIXES
+
+    if options.out.suffix.lower() in IMPORTED_SUFFIXES:
+        raise UdetError(f"a calibration is not {options.out.suffix}; end --out in .safetensors")
+    source, present = load_imported(options.model, settings)
+    sizes, split = (
+        _read_sizes(options.sizes, source.classes),
+        read_split(options.data, options.split),
+    )
+    check_labels(split, source.classes)
+    require_frames(split.frames)
+    detector = Detector(source, present)
+    outputs = list(map(detector.infer, read_images(split.frames, shared.progress, source.backend)))
+    fitted = calibrate(detector, split.frames, outputs, sizes, remove_bias=True)
+    save_calibration(source, fitted, options.out)
+
+
+def _read_sizes(path: Path | None, classes: Sequence[str]) -> "dict[str, SizePrior]":
     from udet_ros.calibration.positions import fit_size_priors, stated_size_priors
     from udet_ros.io.kitti import label_files, read_annotations
 
+    if path is None:
+        return {}
     if path.is_dir():
         return fit_size_priors([read_annotations(file) for file in label_files(path)], classes)
     stated = _Sizes.checked({"sizes": read_yaml(path)}, path).sizes

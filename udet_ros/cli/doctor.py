@@ -1,12 +1,17 @@
 """`udet doctor`."""
 
+import importlib.metadata
+import importlib.util
 import os
+import platform
 from collections.abc import Callable
 from pathlib import Path
 
 from udet_ros.cli import options as shared
 from udet_ros.cli.live import ROS_MODULES, require
 from udet_ros.utils.errors import UdetError
+
+_JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
 def register(commands: shared.Commands) -> None:
@@ -16,10 +21,11 @@ def register(commands: shared.Commands) -> None:
 
 
 def run(options: shared.Options) -> None:
-    """Check torch, the GPU, the model, ROS, the messages and DDS, and say how to mend each."""
+    """Check the libraries, the GPU, the model, ROS and DDS, and say how to mend each."""
     checks: dict[str, Callable[[], str]] = {
         "torch": _torch,
         "GPU": _gpu,
+        "ONNX Runtime": _onnxruntime,
         "model": lambda: _model(options),
         "ROS": _ros,
         "messages": _messages,
@@ -50,8 +56,31 @@ def _gpu() -> str:
 
     device, warning = choose_device("auto")
     if warning:
+        if _is_jetson():
+            raise UdetError(f"{warning}. Install NVIDIA's own torch for your JetPack")
         raise UdetError(f"{warning}. Install a torch built for the CUDA that `nvidia-smi` shows")
     return "there is no NVIDIA driver, so the CPU is used" if device == "cpu" else device
+
+
+def _is_jetson() -> bool:
+    return _JETSON_RELEASE.exists()
+
+
+def _onnxruntime() -> str:
+    from udet_ros.backends.devices import check_onnxruntime, choose_device
+
+    if importlib.util.find_spec("onnxruntime") is None:
+        if platform.machine() != "aarch64":
+            return "not installed; only your own detector on a GPU needs it"
+        wanted = "NVIDIA's onnxruntime-gpu for your JetPack" if _is_jetson() else "onnxruntime"
+        raise UdetError(f"without it the CPU runs slowly and no ONNX file runs; install {wanted}")
+    builds = importlib.metadata.packages_distributions().get("onnxruntime", [])
+    if len(set(builds)) > 1:
+        raise UdetError(f"{' and '.join(builds)} overwrite each other; remove both and install one")
+    device, warning = choose_device("auto", check_onnxruntime)
+    if warning and _is_jetson():
+        raise UdetError(f"{warning}. Install NVIDIA's onnxruntime-gpu for your JetPack")
+    return f"ONNX files run on {device}" + (f" ({warning})" if warning else "")
 
 
 def _model(options: shared.Options) -> str:

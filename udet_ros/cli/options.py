@@ -59,7 +59,10 @@ def given_fields(options: Options, schema: type[Schema]) -> dict[str, Any]:
 def add_detector(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
     """Add `--model` and the detector's settings."""
     parser.add_argument(
-        "--model", type=Path, help="A model file, or a bundled model: default or large."
+        "--model",
+        type=Path,
+        help="default, large, a model file, or your own ONNX detector, its YAML or its "
+        "calibration.",
     )
     add_fields(parser, Settings, only)
 

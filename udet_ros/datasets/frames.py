@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from udet_ros.io.images import natural_order
-from udet_ros.structures.annotations import Annotations
+from udet_ros.structures.annotations import Annotations, road_names
 from udet_ros.structures.camera import CameraInfo, Scan
 from udet_ros.structures.transforms import Extrinsics
 from udet_ros.utils.arrays import Bools
@@ -35,9 +35,11 @@ class LabelSet:
 
     def accepts(self, label_names: Iterable[str], classes: Sequence[str]) -> Bools:
         """Return L x C marks of the classes that each label may rightly be detected as."""
-        lowered = [name.lower() for name in classes]
+        aliases = list(zip(map(str.lower, classes), road_names(classes), strict=True))
         meanings = [self.meanings.get(name.lower(), (name.lower(),)) for name in label_names]
-        marks = [[name in meaning for name in lowered] for meaning in meanings]
+        marks = [
+            [own in meaning or ours in meaning for own, ours in aliases] for meaning in meanings
+        ]
         return np.array(marks, bool).reshape(len(meanings), len(classes))
 
     def labels(self, classes: Sequence[str]) -> Bools:

@@ -12,7 +12,7 @@ import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.evaluation.matching import UNMATCHED, assign, in_unscored_region
-from udet_ros.structures.annotations import Annotations
+from udet_ros.structures.annotations import Annotations, road_names
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.structures.detections import Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints
@@ -226,7 +226,7 @@ def group_statistics(
 
 def in_group(classes: Sequence[str], group: str) -> Bools:
     """Mark the classes that belong to one of the `GROUPS`."""
-    return np.isin([name.lower() for name in classes], GROUPS[group])
+    return np.isin(road_names(classes), GROUPS[group])
 
 
 def ap_entry(curve: PrecisionRecall) -> dict[str, float]:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector, RawOutput
 from udet_ros.io.images import read_image
@@ -13,8 +11,6 @@ from udet_ros.utils.arrays import Image
 
 type Progress = Callable[[Sequence[LabelledFrame], str], Iterable[LabelledFrame]]
 """Passes frames through, and may show how many have gone, under a title."""
-
-_NO_HEATMAP = np.zeros((0, 0), np.float32)
 
 
 def by_dataset(frames: Sequence[LabelledFrame]) -> dict[str, list[int]]:
@@ -40,6 +36,4 @@ def read_images(frames: Sequence[LabelledFrame], progress: Progress, title: str)
 def uncut_results(detector: Detector, outputs: Iterable[RawOutput]) -> list[Result]:
     """Postprocess with no score cut. The maps are left out, since they would fill the memory."""
     uncut = detector.tuned(min_score=0)
-    return [
-        replace(uncut.postprocess(output), heatmap=_NO_HEATMAP, miss_map=None) for output in outputs
-    ]
+    return [replace(uncut.postprocess(output), heatmap=None, miss_map=None) for output in outputs]

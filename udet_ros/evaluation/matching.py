@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from udet_ros.datasets.frames import LabelledFrame
-from udet_ros.structures.annotations import UNSCORED
+from udet_ros.structures.annotations import UNSCORED, road_names
 from udet_ros.structures.boxes import ious, shares_inside
 from udet_ros.structures.detections import CONFIDENT_SCORE, Detections
 from udet_ros.utils.arrays import Bools, Floats, Ints
@@ -95,7 +95,8 @@ def match(detections: Detections, frame: LabelledFrame, classes: Sequence[str]) 
 
 def label_class_ids(frame: LabelledFrame, classes: Sequence[str]) -> Ints:
     """Return the index in `classes` of each of a frame's labels, or -1 where it is not there."""
-    numbers = {name.lower(): number for number, name in enumerate(classes)}
+    numbers = {name: number for number, name in enumerate(road_names(classes))}
+    numbers |= {name.lower(): number for number, name in enumerate(classes)}
     return np.array([numbers.get(name, -1) for name in frame.objects.names], int)
 
 

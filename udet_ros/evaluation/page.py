@@ -133,7 +133,7 @@ def _heatmaps(evaluation: SetEvaluation) -> Captioned:
         detector.infer(image),
     )
     for method in detector.methods:
-        if method != "fused":  # Its heatmap is that of attenuation.
+        if method in ("attenuation", "redundancy"):  # That of fused is attenuation's.
             result = detector.tuned(method=method).postprocess(output)
             bare = replace(result, detections=result.detections[:0])
             pictures.append((draw_overlay(image, bare), f"The heatmap of {method}"))

@@ -23,6 +23,7 @@ from udet_ros.evaluation.matching import (
     label_class_ids,
     match_frames,
 )
+from udet_ros.structures.annotations import road_names
 from udet_ros.structures.boxes import areas
 from udet_ros.structures.detections import CONFIDENT_SCORE, Result
 from udet_ros.utils.arrays import Ints
@@ -48,10 +49,11 @@ class EvaluationResult:
     def __init__(self, frames: Sequence[LabelledFrame], results: Sequence[Result]) -> None:
         self.frames, self.classes = frames, results[0].classes
         self.matched = match_frames([result.detections for result in results], frames, self.classes)
-        benchmarked = set(BENCHMARK_CLASSES) <= set(self.classes)
+        names = _labelled_names(frames, self.classes)
+        benchmarked = {name.lower() for name in BENCHMARK_CLASSES} <= set(road_names(self.classes))
         self.curves = {
             name: _class_curve(frames, results, name, "moderate")
-            for name in (BENCHMARK_CLASSES if benchmarked else self.classes)
+            for name in (BENCHMARK_CLASSES if benchmarked else names)
         }
         """At moderate difficulty: for KITTI's three classes, or else for all of the model's."""
         self._group_curves = {group: _group_curve(frames, results, group) for group in GROUPS}
@@ -201,13 +203,23 @@ class EvaluationResult:
 
 
 def ap_table(frames: Sequence[LabelledFrame], results: Sequence[Result]) -> dict[str, Table]:
-    """Return KITTI's AP for every class and difficulty."""
+    """Return KITTI's AP for every labelled class and difficulty."""
     return {
         name: {
             level: ap_entry(_class_curve(frames, results, name, level)) for level in DIFFICULTIES
         }
-        for name in results[0].classes
+        for name in _labelled_names(frames, results[0].classes)
     }
+
+
+def _labelled_names(frames: Sequence[LabelledFrame], classes: Sequence[str]) -> list[str]:
+    """Return the classes that the frames' data set labels, each by the name that it uses."""
+    dataset = frames[0].dataset
+    names = [
+        ours if ours != own.lower() and ours in dataset.meanings else own
+        for own, ours in zip(classes, road_names(classes), strict=True)
+    ]
+    return [name for name, used in zip(names, dataset.labels(classes), strict=True) if used]
 
 
 def _class_curve(

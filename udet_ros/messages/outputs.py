@@ -66,8 +66,9 @@ def _keep_out(factory: MessageFactory, _header: Any, scene: Scene) -> Any | None
     return keep_out_grid(factory, scene.situation)
 
 
-def _heatmap(factory: MessageFactory, header: Any, scene: Scene) -> Any:
-    return image_message(factory, header, scene.result.heatmap)
+def _heatmap(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:
+    heatmap = scene.result.heatmap
+    return None if heatmap is None else image_message(factory, header, heatmap)
 
 
 def _miss_map(factory: MessageFactory, header: Any, scene: Scene) -> Any | None:

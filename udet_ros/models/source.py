@@ -1,12 +1,16 @@
 """The interface between a network and everything that follows it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from udet_ros.structures.detections import Candidates
 from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Floats, Image
+from udet_ros.utils.tensor_files import is_of_kind
+
+IMPORTED_SUFFIXES = (".onnx", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class CandidateSource(Protocol):
     """The names of the columns of `Candidates.probabilities`."""
     has_variances: bool
     """Whether its candidates carry learned variances."""
+    dense: bool = True
+    """Whether it gives an object many boxes, whose spread is their redundancy."""
+    scenery: Collection[str] = ()
+    """Classes that are no obstacles. Any other's bearing is kept out of if it has no position."""
     digest: str
     """Identifies the model in reports and diagnostics, in hexadecimal."""
     backend: str
@@ -51,3 +59,8 @@ class CandidateSource(Protocol):
 
     def __call__(self, image: Image) -> SourceOutput:
         """Propose candidates for H x W x 3 uint8 BGR."""
+
+
+def is_imported(path: Path) -> bool:
+    """Tell an ONNX detector, its description or its calibration from one of our model files."""
+    return path.suffix.lower() in IMPORTED_SUFFIXES or is_of_kind(path, "calibration")

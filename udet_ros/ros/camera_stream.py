@@ -35,7 +35,16 @@ _log = logging.getLogger(__name__)
 
 _OUTDATED_STATES = ("stale", "refusing", "busy")
 """States in which the last outputs no longer describe the world."""
-_FRAME_VALUES = ("trust", "positions", "optics", "risk_grid", "ranges", "fixed_frame")
+_FRAME_VALUES = (
+    "trust",
+    "positions",
+    "optics",
+    "risk_grid",
+    "ranges",
+    "fixed_frame",
+    "heatmap",
+    "miss_map",
+)
 _MAX_FRAME_IDS = 16
 _KEPT_RANGES = 4
 
@@ -217,7 +226,8 @@ class CameraStream:
 
     def _describe(self, scene: Scene) -> dict[str, str]:
         """Return the `_FRAME_VALUES` of the diagnostics."""
-        trust, frame, causes = scene.result.trust, scene.frame, missing_outputs(scene)
+        result, frame, causes = scene.result, scene.frame, missing_outputs(scene)
+        trust = result.trust
         if "positions" in causes:
             causes["positions"] += f" ({self._info_topic})"
         ranges = "camera alone"
@@ -230,6 +240,8 @@ class CameraStream:
             "optics": str(scene.camera or "unknown"),
             "risk_grid": "ok",
             "ranges": ranges,
+            "heatmap": "ok" if result.heatmap is not None else "absent: one box an object",
+            "miss_map": "ok" if result.miss_map is not None else "absent: the model has none",
             "fixed_frame": frame.pose.fixed_frame
             if frame.pose
             else "none: tracks are relative to the camera",
@@ -244,10 +256,12 @@ class CameraStream:
             _log.error("refused a frame on %s: %s", topic, cause, exc_info=not expected)
 
     def _explained(self, status: Status) -> Status:
-        """Add the image topics that exist if none has arrived, or else the back end's warning."""
+        """Add the image topics that exist if none has arrived, or else the model's own fault."""
         if status.state == "no input":
             topics = ", ".join(image_topics(self._node)) or "no topic"
             return status._replace(message=f"{status.message}; images are published on: {topics}")
+        if status.state == "degraded" and not self._pipeline.detector.calibrated:
+            return status._replace(message="degraded: the model is not calibrated")
         if warning := self._pipeline.detector.model.warning:
             return Status(max(status.level, WARN), status.state, f"{status.message}; {warning}")
         return status

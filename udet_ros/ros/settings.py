@@ -14,7 +14,8 @@ class NodeSettings(Schema):
 
     model: str = Field(
         default="",
-        description="The path of a model file, or a bundled model: default (or empty) or large.",
+        description="default (or empty), large, the path of a model file, or that of your own "
+        "ONNX detector, its YAML or its calibration.",
     )
     cameras: tuple[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], ...] = Field(
         default=(),

@@ -5,7 +5,7 @@ object, `cuboids` fits the class's size to the rays, and `ranging` sharpens that
 depth.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -70,8 +70,14 @@ class Localizer:
     """Places one camera's detections in metres, given the typical size of each class."""
 
     def __init__(
-        self, classes: Sequence[str], priors: Mapping[str, SizePrior], calibration: RangeCalibration
+        self,
+        classes: Sequence[str],
+        priors: Mapping[str, SizePrior],
+        calibration: RangeCalibration,
+        scenery: Collection[str] = (),
     ) -> None:
+        """Detections of the classes in `scenery` are no obstacles, so they get no bearing."""
+        self._is_scenery = np.array([name in scenery for name in classes])
         self._calibration, self._ground, self._ranger = calibration, GroundEstimator(), Ranger()
         self._has_prior = np.array([name in priors for name in classes])
         # The first and second moments of each class's sides, or placeholders.
@@ -129,7 +135,7 @@ class Localizer:
         sizes, valid = posterior.extents, sized & ~ground.airborne
         centres[~valid], covariances[~valid], sizes[~valid] = 0, UNKNOWN_COVARIANCE, 0
         bearings = np.where(in_view[:, None], rays.slopes[:, ::2], (-_MAX_SLOPE, _MAX_SLOPE))
-        bearings[sized] = np.nan
+        bearings[sized | self._is_scenery[detections.class_ids]] = np.nan
         return Positions(
             valid,
             centres,

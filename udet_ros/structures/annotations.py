@@ -13,6 +13,15 @@ from udet_ros.utils.arrays import Bools, Floats
 UNSCORED = ("DontCare", "Misc", "Person_sitting")
 """Label types on which a detection counts as neither a true nor a false positive."""
 
+_SYNONYMS = {"person": "pedestrian", "train": "tram", "motorbike": "motorcycle"}
+
+
+def road_names(classes: Sequence[str]) -> list[str]:
+    """Return class names in lower case, with COCO's as ours unless ours is among them too."""
+    lowered = [name.lower() for name in classes]
+    ours = [_SYNONYMS.get(name, name) for name in lowered]
+    return [own if name in lowered else name for own, name in zip(lowered, ours, strict=True)]
+
 
 @dataclass(frozen=True)
 class Annotations:

@@ -1,7 +1,7 @@
 """The fitted numbers that make a candidate source's scores, covariances and positions true."""
 
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
@@ -13,8 +13,9 @@ from udet_ros.utils.tensor_files import VERSION_KEY, read_tensors, write_tensors
 FORMAT_VERSION = 1
 """Of a calibration that is stored in a file of its own."""
 
-Method = Literal["attenuation", "redundancy", "fused"]
-METHODS: tuple[Method, ...] = get_args(Method)
+Method = Literal["attenuation", "redundancy", "fused", "size_and_score"]
+METHODS: tuple[Method, ...] = ("attenuation", "redundancy", "fused")
+"""Those of a dense network with variance outputs."""
 
 EdgeFeature = Literal["learned", "redundancy", "extent", "logit"]
 ScoreFeature = Literal[
@@ -39,6 +40,8 @@ class MethodCalibration(Schema):
     """Of the log of an edge's variance, relative to the box's extent squared."""
     edge_biases: _Row4 = (0, 0, 0, 0)
     class_edge_biases: dict[str, float] = {}
+    edge_shifts: dict[str, _Row4] = {}
+    """By class: each edge's mean error, as a share of the box's extent, which is taken off."""
     correlations: tuple[_Row4, _Row4, _Row4, _Row4] = (
         (1, 0, 0, 0),
         (0, 1, 0, 0),
@@ -66,9 +69,13 @@ class MethodCalibration(Schema):
 
 UNCALIBRATED: dict[Method, MethodCalibration] = {
     "attenuation": MethodCalibration(edge_weights={"learned": 1}),
-    "redundancy": MethodCalibration(edge_weights={"redundancy": 1}),
+    "redundancy": MethodCalibration(edge_weights={"redundancy": 0.5}, edge_biases=(-1.3,) * 4),
+    "size_and_score": MethodCalibration(
+        edge_weights={"extent": -0.3, "logit": -0.2}, edge_biases=(-3.6,) * 4
+    ),
     "fused": MethodCalibration(edge_weights={"learned": 0.5, "redundancy": 0.5}),
 }
+"""Without learned variances these are cautious: wider than most detectors' errors."""
 
 
 class FeatureStatistics(Schema):

@@ -14,6 +14,9 @@ MAX_CLASS_VARIANCE = 0.25
 UNKNOWN_VARIANCE = 1e9
 """What stands for a quantity that was not measured. Zero would claim certainty."""
 
+MIN_PROBABILITY = 0.02
+"""Candidates below this are background: they neither make nor support a detection."""
+
 CONFIDENT_SCORE = 0.3
 """Covariances are fitted to detections that score this much. The miss map shows what they miss."""
 
@@ -48,7 +51,7 @@ class Detections:
     class_ids: Ints
     """N indices into `Result.classes`."""
     class_probabilities: Floats
-    """N x C, as the network gives them. The background's is 1 minus the row's sum."""
+    """N x C, as the network gives them. For our SSD, the rest of 1 is background."""
     class_variances: Floats
     """N x C: the variance of each class probability, above 0 and at most 0.25."""
     supports: Ints
@@ -76,8 +79,9 @@ class Result:
     """Everything found in one frame."""
 
     detections: Detections
-    heatmap: Floats
-    """Class variance, 0 to 0.25, as float32 at a quarter of the image's sides (rounded up)."""
+    heatmap: Floats | None
+    """Class variance, 0 to 0.25, as float32 at a quarter of the image's sides (rounded up).
+    None for a detector that gives one box an object."""
     miss_map: Floats | None
     """The probability that a place shows a road user that no confident detection covers, as
     float32 of the heatmap's shape. None if the model has no calibrated map of road users."""
@@ -86,7 +90,7 @@ class Result:
     classes: tuple[str, ...]
     """The model's class names."""
     method: str
-    """Where the uncertainty came from: attenuation, redundancy or fused."""
+    """Where the uncertainty came from: attenuation, redundancy, fused or size_and_score."""
     calibrated: bool
     """Whether scores and covariances were fitted to labelled frames."""
     confidence: float
@@ -94,7 +98,8 @@ class Result:
     outer_boxes_calibrated: bool
     """Whether that was fitted to labelled frames. If not, it assumes Gaussian errors."""
     trust: float | None
-    """From 0 (blocked, or unlike the calibration frames) to 1. None for an uncalibrated model."""
+    """From 0 (blocked, or unlike the calibration frames) to 1. None for a model that is
+    uncalibrated, or has no features of the scene."""
     state: State
     """`blind` if there is nothing to see, `ok` if trust is at least 0.5, or else `degraded`."""
 

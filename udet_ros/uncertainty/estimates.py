@@ -64,6 +64,8 @@ def score_features(
 
 def class_variances(clusters: Clusters, method: Method) -> Floats:
     """Return N x C variances of the class probabilities. The two sources add up in `fused`."""
+    if method == "size_and_score":  # It measures none, and what is unknown is not small.
+        return np.full_like(clusters.probabilities, MAX_CLASS_VARIANCE)
     variances = np.zeros_like(clusters.probabilities)
     if method != "redundancy" and clusters.learned_class_variances is not None:
         variances += clusters.learned_class_variances
@@ -95,6 +97,9 @@ def estimate(
         log_variances += weight * edges[edge_feature]
     boxes = clusters.boxes * (letterbox.zoom * 2)
     deviations = np.exp(log_variances / 2) * edge_scales(boxes)
+    if calibration.edge_shifts:
+        shifts = np.array([calibration.edge_shifts.get(name, (0,) * 4) for name in classes])
+        boxes = _shifted(boxes, shifts[class_ids], letterbox.image_size)
 
     features = score_features(clusters, edges)
     logits = by_class(calibration.class_score_biases)
@@ -111,3 +116,9 @@ def estimate(
         class_variances=class_variances(clusters, method),
         supports=clusters.supports,
     )
+
+
+def _shifted(boxes: Floats, shifts: Floats, image_size: tuple[int, int]) -> Floats:
+    """Take N x 4 shares of their extents off boxes' edges. An edge at the border stays there."""
+    inside = np.abs(boxes - (0, 0, *image_size)) > 1
+    return np.asarray((boxes - inside * shifts * edge_scales(boxes)).clip(0, image_size * 2))

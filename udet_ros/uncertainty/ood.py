@@ -74,8 +74,9 @@ def local_contrast(image: Image) -> float:
 class OodDetector:
     """Gives each frame a trust and a state."""
 
-    def __init__(self, statistics: FeatureStatistics | None) -> None:
-        self._statistics = statistics
+    def __init__(self, statistics: FeatureStatistics | None, *, calibrated: bool = False) -> None:
+        """A calibrated source that has no scene features is only checked for blindness."""
+        self._statistics, self._calibrated = statistics, calibrated
         if statistics:
             self._mean = np.array(statistics.mean)
             self._whitening = np.array(statistics.whitening)
@@ -86,6 +87,8 @@ class OodDetector:
         """Take an image's `local_contrast`, and its F scene features and view if there are any."""
         if contrast < _MIN_CONTRAST:
             return Verdict(0.0, "blind")
+        if self._calibrated and features is None:
+            return Verdict(None, "ok")
         if self._statistics is None or features is None:
             return Verdict(None, "degraded")
         if len(features) != len(self._mean):

@@ -16,15 +16,13 @@ import cv2
 import numpy as np
 
 from udet_ros.structures.boxes import edge_scales, ious
-from udet_ros.structures.detections import Candidates
+from udet_ros.structures.detections import MIN_PROBABILITY, Candidates
 from udet_ros.utils.arrays import Floats, Ints
 
 MAX_OBJECTS = 300
 OVERLAP = 0.5
 """The IoU above which two boxes are the same object, whatever their classes."""
 
-_MIN_PROBABILITY = 0.02
-"""Candidates below this are background: they neither make nor support a detection."""
 _MIN_SIDE_PX = 2
 _PRIOR_EDGE_SHARE = 0.05
 _PRIOR_CLASS_VARIANCE = 1 / 12  # That of a uniform distribution from 0 to 1.
@@ -69,7 +67,7 @@ class Clusters:
 
 def foreground(candidates: Candidates, size: tuple[int, int]) -> Candidates:
     """Clip boxes to an image of this width and height, and drop background and slivers."""
-    likely = np.flatnonzero(candidates.probabilities.max(axis=1) >= _MIN_PROBABILITY)
+    likely = np.flatnonzero(candidates.probabilities.max(axis=1) >= MIN_PROBABILITY)
     boxes = np.minimum(np.maximum(candidates.boxes[likely], 0.0), (*size, *size), dtype=float)
     solid = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _MIN_SIDE_PX
     kept = likely[solid]

@@ -48,3 +48,12 @@ def read_tensors(path: Path, kind: str, version: int) -> tuple[dict[str, Any], T
         raise UdetError(f"{path} is cut off or is not a safetensors file: {error}") from error
     except (KeyError, TypeError, ValueError) as error:
         raise UdetError(f"{path} is not a udet_ros {kind} file") from error
+
+
+def is_of_kind(path: Path, kind: str) -> bool:
+    """Tell whether `write_tensors` wrote this file as this `kind`."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return f"udet_ros.{kind}" in (file.metadata() or {})
+    except (SafetensorError, OSError):
+        return False

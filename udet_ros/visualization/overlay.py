@@ -25,7 +25,7 @@ _TRANSMISSIONS = np.repeat(255 * (1 - _OPACITIES), 3, axis=2).astype(np.uint8)
 
 def draw_overlay(image: Image, result: Result) -> Image:
     """Return a new H x W x 3 BGR picture. A band spans each edge's 90% interval."""
-    picture = _tinted(image, result.heatmap)
+    picture = image.copy() if result.heatmap is None else _tinted(image, result.heatmap)
     scale = max(image.shape[0] / 540, 1)
     found = result.detections
     margins = INTERVAL_90 * found.edge_deviations * OUTWARD

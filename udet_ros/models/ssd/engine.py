@@ -1,7 +1,7 @@
 """Our SSD as a candidate source. With a warm cache on a CPU, it never imports torch."""
 
 import logging
-import threading
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, override
 
@@ -9,6 +9,7 @@ from udet_ros import uncertainty
 from udet_ros.backends.backend import Backend, ModuleSpec
 from udet_ros.backends.cache import code_digest
 from udet_ros.backends.devices import Runtime
+from udet_ros.backends.pool import BackendPool
 from udet_ros.models.source import CandidateSource, SourceOutput
 from udet_ros.models.ssd.file import Model
 from udet_ros.settings import Settings
@@ -20,12 +21,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 _log = logging.getLogger(__name__)
-
-_COMPILED_SIZES = 20
-"""More than a node has cameras, so that no camera evicts another's compiled network."""
-
-_COMPILING = threading.Lock()
-"""Tracing a module changes state that all of torch shares."""
 
 _MODULE_CODE = (Path(__file__).parent, Path(uncertainty.__file__).parent)
 """The folders whose code `InferenceModule` runs."""
@@ -43,18 +38,14 @@ class InferenceEngine(CandidateSource):
         if self.warning:
             _log.warning(self.warning)
         self._pixel_budget, self._magnification = settings.pixel_budget, architecture.magnification
-        self._model = model
-        self._backends: dict[tuple[int, int], Backend] = {}
-        """By input size, the oldest first."""
-        self._lock = threading.Lock()
+        self._pool = BackendPool(partial(compile_model, model, self.runtime))
 
     @override
     def __call__(self, image: Image) -> SourceOutput:
         height, width = image.shape[:2]
         letterbox = Letterbox.fit(width, height, self._pixel_budget, self._magnification)
         resized = letterbox.resize(image)
-        backend = self._backend(letterbox.input_size)
-        with self._lock:  # A back end has one input buffer and one set of outputs.
+        with self._pool.lease(letterbox.input_size) as backend:
             letterbox.place(resized, backend.input_buffer)
             outputs = {name: output.copy() for name, output in backend.run().items()}
         fields = {name: outputs.pop(name).T for name in Candidates._fields if name in outputs}
@@ -62,17 +53,6 @@ class InferenceEngine(CandidateSource):
         return SourceOutput(
             Candidates(**fields), letterbox, resized, maps=outputs, scene_features=features
         )
-
-    def _backend(self, size: tuple[int, int]) -> Backend:
-        """Compile for an input size unless that is done. Frames of other sizes go on meanwhile."""
-        backend = self._backends.get(size)
-        if backend is None:
-            with _COMPILING:
-                backend = self._backends.get(size) or compile_model(self._model, self.runtime, size)
-                self._backends[size] = backend
-                for oldest in list(self._backends)[:-_COMPILED_SIZES]:
-                    del self._backends[oldest]
-        return backend
 
 
 def compile_model(model: Model, runtime: Runtime, input_size: tuple[int, int]) -> Backend:

@@ -1,9 +1,6 @@
 """A model's `InferenceModule` as an ONNX file."""
 
 import json
-import logging
-import os
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +9,9 @@ import numpy as np
 import onnx
 import torch
 
+from udet_ros.backends.backend import GraphSpec
+from udet_ros.backends.onnx_export import to_onnx
+from udet_ros.backends.onnxruntime_backend import OnnxRuntime
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.inference import InferenceModule
 from udet_ros.structures.detections import Candidates
@@ -19,12 +19,6 @@ from udet_ros.structures.letterbox import Letterbox
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.utils.errors import UdetError
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-
-import onnxruntime
-
-_OPSET = 18
-"""The first with ScatterElements' maximum, which the heatmap needs."""
 _CHECKED_CANDIDATES = 50
 
 
@@ -34,21 +28,7 @@ def export_onnx(model: Model, letterbox: Letterbox, path: Path) -> None:
     blotches = np.random.default_rng(0).integers(256, size=(24, 48, 3), dtype=np.uint8)
     image = cv2.resize(blotches, letterbox.input_size)[None]
     expected = {name: output.numpy() for name, output in module(torch.from_numpy(image)).items()}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            module,
-            (torch.from_numpy(image),),
-            input_names=["image"],
-            output_names=list(expected),
-            opset_version=_OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program
-    graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # Stack traces, with the paths of this computer.
+    graph = to_onnx(module, letterbox.input_size)
     notes = {"udet_ros.model": _description(model), "udet_ros.content_size": letterbox.content_size}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in notes.items()})
     onnx.save(graph, path, format="protobuf")
@@ -70,11 +50,11 @@ def _description(model: Model) -> dict[str, Any]:
 
 
 def _check(path: Path, image: Image, expected: dict[str, Floats]) -> None:
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    for name, found in zip(expected, session.run(list(expected), {"image": image}), strict=True):
-        wanted = expected[name]
+    backend = OnnxRuntime(GraphSpec(path.read_bytes(), (image.shape[2], image.shape[1])), "cpu")
+    backend.input_buffer[:] = image[0]
+    for name, output in backend.run().items():
+        wanted, found = expected[name], output
         if name in Candidates._fields:  # Candidates whose scores nearly tie may swap places.
-            wanted, found = (np.sort(part[:, :_CHECKED_CANDIDATES]) for part in (wanted, found))
+            wanted, found = (np.sort(part[:, :_CHECKED_CANDIDATES]) for part in (wanted, output))
         if np.isclose(found, wanted, rtol=1e-2, atol=1e-4).mean() < 0.9:
             raise UdetError(f"the exported {name} differ from PyTorch's")

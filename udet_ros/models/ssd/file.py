@@ -13,6 +13,7 @@ from typing import Any, Self
 from pydantic import PositiveFloat
 from pydantic_core import to_json
 
+from udet_ros.models.source import is_imported
 from udet_ros.models.ssd.architecture import Architecture
 from udet_ros.structures.calibration import Calibration
 from udet_ros.utils.errors import UdetError
@@ -62,6 +63,8 @@ class Model:
         path = path or BUNDLED["default"]
         if not path.is_file():
             path = BUNDLED.get(str(path), path)
+        if is_imported(path):
+            raise UdetError(f"{path} is not one of our model files, which this needs")
         stored, weights = read_tensors(path, "model", FORMAT_VERSION)
         try:
             values = _migrate(stored)

@@ -1,0 +1,1 @@
+"""Other people's detectors, read from ONNX files."""
