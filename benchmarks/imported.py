@@ -44,7 +44,7 @@ def _sets(mixture: Path, split: str, limit: int) -> dict[str, list[LabelledFrame
 
 
 def _accuracy(path: Path, mixture: Path, limit: int) -> None:
-    plain, theirs = Detector.load(path, device="cpu"), rivals.ultralytics.YOLO(path, task="detect")
+    plain, theirs = Detector.load(path, device="cpu"), rivals.exported(path)
     frames = [frame for part in _sets(mixture, "calib", limit).values() for frame in part]
     outputs = [plain.infer(read_image(frame.image)) for frame in frames]
     fitted = Detector(plain.model, calibrate(plain, frames, outputs, {}, remove_bias=True))

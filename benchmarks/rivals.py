@@ -10,6 +10,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -160,6 +161,11 @@ def as_shipped(image: Image, size: int | tuple[int, int]) -> Callable[[Image], o
         return found[0].boxes.xyxy.numpy()
 
     return predict
+
+
+def exported(path: Path) -> Any:
+    """Return an ONNX file as Ultralytics runs it."""
+    return ultralytics.YOLO(path, task="detect")
 
 
 def with_candidates(name: str, image: Image) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,7 +19,7 @@ from udet_ros.structures.detections import CONFIDENT_SCORE, Detections, Result, 
 from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.estimates import class_variances, estimate
 from udet_ros.uncertainty.heatmap import grid_shape, map_shape, rasterise, smoothed
-from udet_ros.uncertainty.miss_map import at_map_size, miss_features, miss_map
+from udet_ros.uncertainty.miss_map import at_map_size, box_coverages, miss_features, miss_map
 from udet_ros.uncertainty.ood import OodDetector, View, local_contrast
 from udet_ros.uncertainty.outer_boxes import Margin
 from udet_ros.uncertainty.redundancy import Clusters, cluster, foreground
@@ -120,8 +121,12 @@ class Detector:
         arrays = [*output.candidates, *output.maps.values(), output.scene_features]
         if not all(np.isfinite(array).all() for array in arrays if array is not None):
             raise UdetError("the network gave values that are not finite")
+        clusters = cluster(foreground(output.candidates, output.letterbox.content_size))
+        if (coverage := output.maps.get("coverage")) is not None:
+            coverages = box_coverages(coverage, clusters.boxes, output.letterbox.input_size)
+            clusters = replace(clusters, coverages=coverages)
         return RawOutput(
-            clusters=cluster(foreground(output.candidates, output.letterbox.content_size)),
+            clusters=clusters,
             maps=output.maps,
             scene_features=output.scene_features,
             contrast=local_contrast(output.resized_image),

@@ -10,7 +10,6 @@ from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.poses import Pose
 from udet_ros.structures.transforms import OPTICAL_IN_BODY, Extrinsics
-from udet_ros.visualization.overlay import draw_overlay
 
 FACTORY = BagMessageFactory()
 GREY = np.full((375, 1242, 3), 90, np.uint8)
@@ -105,16 +104,6 @@ def test_a_blind_frame_has_no_array_that_would_read_as_a_clear_road(detector):
     messages = messages_of(detector, "blind", camera=pinhole())
     assert messages["detections"] is messages["detections_3d"] is messages["outer_boxes"] is None
     assert messages["uncertain_detections"].state == "blind"
-
-
-def test_the_band_spans_the_90_percent_interval_and_the_scale_is_fixed():
-    result = result_of(detections_of([300, 100, 500, 300], 10))
-    changed = (draw_overlay(GREY, result)[200] != 90).any(axis=1)
-    assert np.flatnonzero(np.diff(changed)).tolist() == [283, 315, 483, 515]
-    result.heatmap[50:, 200:] = 0.01
-    mild = draw_overlay(GREY, result)[300, 1000]
-    result.heatmap[:20, 200:] = 0.25
-    assert draw_overlay(GREY, result)[300, 1000].tolist() == mild.tolist() != [90] * 3
 
 
 HASHES = {

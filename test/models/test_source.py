@@ -71,7 +71,7 @@ def test_a_replayed_car_gets_a_covariance_metres_a_track_and_a_grid(tmp_path):
     last = scenes[-1]
     result, (left, top, right, bottom) = last.result, boxes[-1]
     assert (result.labels, result.method, result.calibrated) == (["Car"], "redundancy", True)
-    assert (result.trust, result.state) == (None, "degraded")
+    assert (result.trust, result.state) == (None, "ok")
     np.testing.assert_allclose(result.detections.boxes, boxes[-1:])
     np.testing.assert_allclose(result.detections.scores, [0.9])
     extents = np.array([right - left, bottom - top] * 2)

@@ -3,7 +3,7 @@ import pytest
 from support import SEEDS, detections_of, random_boxes
 
 from udet_ros.structures.letterbox import Letterbox
-from udet_ros.uncertainty.miss_map import miss_features
+from udet_ros.uncertainty.miss_map import box_coverages, miss_features
 
 LETTERBOX = Letterbox((640, 300), (320, 150), (320, 160))
 
@@ -22,3 +22,10 @@ def test_presence_is_the_share_of_sampled_boxes_that_cover_a_cell(seed):
     for name, rows in (("confident", covering), ("weak", ~covering)):
         wanted = (found.scores * rows * down.T) @ across
         np.testing.assert_allclose(np.exp(features[name]), wanted, atol=0.05)
+
+
+def test_a_boxs_coverage_is_the_mean_of_the_cells_that_it_touches():
+    logits = np.full((4, 8), -40, np.float32)
+    logits[1:3, 5:] = 40
+    boxes = np.array([[41.0, 9, 64, 23], [33, 9, 47, 23], [0, 0, 30, 32]])
+    np.testing.assert_allclose(box_coverages(logits, boxes, (64, 32)), [1, 0.5, 0], atol=1e-6)

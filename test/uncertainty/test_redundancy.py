@@ -115,7 +115,7 @@ def test_the_regressions_are_applied_as_stated():
 def test_the_features_keep_the_definitions_that_stored_calibrations_were_fitted_to():
     """Four equally weighted candidates see one 40 x 20 box, with left edges 1 px to each side."""
     boxes = np.array([[-1.0, 0, 40, 20], [1, 0, 40, 20]] * 2)
-    clusters = cluster(Candidates(boxes, np.full((4, 1), 0.8), np.full((4, 4), 4.0)))
+    clusters = cluster(Candidates(boxes, np.tile([0.8, 0.1], (4, 1)), np.full((4, 4), 4.0)))
     edges, prior = edge_features(clusters), 0.05**2 / 4
     wanted_edges = {
         "redundancy": np.log([prior + 1 / 40**2, prior, prior, prior]),
@@ -134,6 +134,7 @@ def test_the_features_keep_the_definitions_that_stored_calibrations_were_fitted_
         "disagreement": 0,
         "height": np.log(20),
         "smallness": np.log(30 / 20),
+        "purity": 0.8 * np.log(8 / 9),
         "learned": wanted_edges["learned"].mean(),
     }
     assert scores == pytest.approx(wanted_scores, abs=1e-6)

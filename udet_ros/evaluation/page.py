@@ -135,7 +135,7 @@ def _heatmaps(evaluation: SetEvaluation) -> Captioned:
     for method in detector.methods:
         if method in ("attenuation", "redundancy"):  # That of fused is attenuation's.
             result = detector.tuned(method=method).postprocess(output)
-            bare = replace(result, detections=result.detections[:0])
+            bare = replace(result, detections=result.detections[:0], miss_map=None)
             pictures.append((draw_overlay(image, bare), f"The heatmap of {method}"))
     return pictures
 

@@ -27,6 +27,8 @@ ScoreFeature = Literal[
     "disagreement",
     "height",
     "smallness",
+    "purity",
+    "coverage",
 ]
 MissFeature = Literal["coverage", "weak", "confident", "coverage_by_confident"]
 type _Row3 = tuple[float, float, float]

@@ -47,18 +47,22 @@ def score_features(
 ) -> dict[ScoreFeature, Floats]:
     """Return N values of each feature, given the clusters' `edge_features`."""
     own = np.arange(len(clusters.boxes)), clusters.class_ids
-    log_heights = edges["extent"][:, 1]
+    log_heights, probabilities = edges["extent"][:, 1], clusters.probabilities[own]
     features: dict[ScoreFeature, Floats] = {
         "logit": edges["logit"][:, 0],
-        "probability": clusters.probabilities[own],
+        "probability": probabilities,
         "redundancy": edges["redundancy"].mean(axis=1),
         "support": np.log(clusters.supports),
         "disagreement": np.sqrt(clusters.class_spreads[own]),
         "height": log_heights,
         "smallness": np.maximum(np.log(_SMALL_PX) - log_heights, 0),
+        # A probable object may still be of a neighbouring class, such as a van for a car.
+        "purity": probabilities * np.log(probabilities / clusters.probabilities.sum(axis=1)),
     }
     if "learned" in edges:
         features["learned"] = edges["learned"].mean(axis=1)
+    if clusters.coverages is not None:
+        features["coverage"] = clusters.coverages
     return features
 
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 
 import cv2
 import numpy as np
+from scipy.special import expit
 
 from udet_ros.structures.calibration import MissFeature
 from udet_ros.structures.detections import Detections
@@ -77,6 +78,16 @@ def miss_map(
     for rows, columns in cells_inside(covered):
         probabilities[rows, columns] = 0
     return probabilities
+
+
+def box_coverages(coverage: Floats, boxes: Floats, input_size: tuple[int, int]) -> Floats:
+    """Return the mean probability, from a grid of logits over the input, in each of N x 4 boxes."""
+    sums = cv2.integral(expit(coverage))
+    cells = boxes * coverage.shape[1] / input_size[0]
+    left, top = np.floor(cells[:, :2]).astype(int).T
+    right, bottom = np.minimum(np.ceil(cells[:, 2:]), coverage.shape[::-1]).astype(int).T
+    totals = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+    return np.asarray(totals / ((right - left) * (bottom - top)))
 
 
 def at_map_size(grid: Floats, image_size: tuple[int, int]) -> Floats:

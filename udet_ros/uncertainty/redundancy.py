@@ -46,6 +46,8 @@ class Clusters:
     """N x 4: the weighted variance of the candidates' edges."""
     class_spreads: Floats
     """N x C: the variance of the candidates' probabilities. Over B, it is the paper's Eq. 5."""
+    coverages: Floats | None = None
+    """N: the mean over each box of the source's probability that a road user is there."""
 
     @property
     def class_ids(self) -> Ints:

@@ -1,55 +1,84 @@
-"""The overlay: boxes with their uncertainty bands, over the heatmap."""
+"""The overlay: detections with their outer boxes, over the miss map or else the heatmap."""
 
 import cv2
 import numpy as np
 
-from udet_ros.structures.boxes import OUTWARD
-from udet_ros.structures.detections import Result
-from udet_ros.structures.gaussians import INTERVAL_90
+from udet_ros.structures.boxes import ious
+from udet_ros.structures.detections import CONFIDENT_SCORE, Result
 from udet_ros.utils.arrays import Floats, Image
-from udet_ros.visualization.style import BLACK, WHITE, Colour, class_colour, draw_text
+from udet_ros.visualization.style import BLACK, WHITE, Colour, class_colour, draw_text, text_box
 
 FULL_SCALE = 0.01
 """The class variance at the top of the colour scale. It is the same in every frame."""
 
 _MAX_OPACITY = 0.6
-_BAND_OPACITY = 0.25
+_OUTER_OPACITY, _WEAK_OPACITY = 0.22, 0.5
 _ALARM = (40, 40, 220)
 
 # Look-up tables over 256 levels of heat: blended = image * transmission / 255 + tint.
-_OPACITIES = _MAX_OPACITY * np.minimum(np.linspace(0, 1.5, 256), 1)[:, None, None]
-_COLOURS = cv2.applyColorMap(np.linspace([60], [255], 256).astype(np.uint8), cv2.COLORMAP_INFERNO)
+_OPACITIES = _MAX_OPACITY * np.linspace(-0.3, 1.7, 256).clip(0, 1)[:, None, None]
+_COLOURS = cv2.applyColorMap(np.linspace([100], [230], 256).astype(np.uint8), cv2.COLORMAP_INFERNO)
 _TINTS = (_COLOURS * _OPACITIES).astype(np.uint8)
 _TRANSMISSIONS = np.repeat(255 * (1 - _OPACITIES), 3, axis=2).astype(np.uint8)
 
 
 def draw_overlay(image: Image, result: Result) -> Image:
-    """Return a new H x W x 3 BGR picture. A band spans each edge's 90% interval."""
-    picture = image.copy() if result.heatmap is None else _tinted(image, result.heatmap)
-    scale = max(image.shape[0] / 540, 1)
-    found = result.detections
-    margins = INTERVAL_90 * found.edge_deviations * OUTWARD
-    rows = zip(result.labels, found.scores, found.class_ids, found.boxes, margins, strict=True)
-    for label, score, class_id, box, margin in reversed(list(rows)):
-        colour = class_colour(class_id)
-        outer, inner = box + margin, box - margin
-        # Weak detections have the widest bands, which at full strength would hide the image.
-        _draw_band(picture, outer, inner, colour, _BAND_OPACITY * float(score))
-        left, top, right, bottom = np.rint(box).astype(int).tolist()
-        cv2.rectangle(picture, (left, top), (right, bottom), colour, round(scale))
-        draw_text(
-            picture, f"{label} {score:.2f}", (left, max(round(outer[1]), 0)), scale, BLACK, colour
-        )
-    _draw_legend(picture, scale)
+    """Return a new H x W x 3 BGR picture.
+
+    A confident detection has a label, and is shaded out to its outer box. A weak one is only a
+    faint outline.
+    """
+    if result.miss_map is not None:
+        picture, legend = _tinted(image, result.miss_map), "chance of a missed road user: 0 to 1"
+    elif result.heatmap is not None:
+        # Colour follows the standard deviation, so that small variances show.
+        picture = _tinted(image, np.sqrt(result.heatmap / FULL_SCALE))
+        legend = f"class variance: 0 to {FULL_SCALE:g}"
+    else:
+        picture, legend = image.copy(), ""
+    scale, found = max(image.shape[0] / 540, 1), result.detections
+    sure = found[found.scores >= CONFIDENT_SCORE]
+    for box, class_id, score in zip(found.boxes, found.class_ids, found.scores, strict=True):
+        if score < CONFIDENT_SCORE:
+            opacity = _WEAK_OPACITY * float(score) / CONFIDENT_SCORE
+            _shade(
+                picture,
+                box,
+                box + scale * np.array([1, 1, -1, -1]),
+                class_colour(class_id),
+                opacity,
+            )
+    for outer, box, class_id in zip(sure.outer_boxes, sure.boxes, sure.class_ids, strict=True):
+        _shade(picture, outer, box, class_colour(class_id), _OUTER_OPACITY)
+    for box, class_id in zip(np.rint(sure.boxes).astype(int).tolist(), sure.class_ids, strict=True):
+        cv2.rectangle(picture, box[:2], box[2:], class_colour(class_id), round(1.4 * scale))
+    _draw_labels(picture, result, scale)
+    if legend:
+        _draw_legend(picture, legend, scale)
     if result.state != "ok" or not result.calibrated:
         warning = result.state.upper() + ("" if result.calibrated else ", NOT CALIBRATED")
         draw_text(picture, warning, (image.shape[1], 0), 1.6 * scale, WHITE, _ALARM)
     return picture
 
 
-def _draw_band(
-    picture: Image, outer: Floats, inner: Floats, colour: Colour, opacity: float
-) -> None:
+def _draw_labels(picture: Image, result: Result, scale: float) -> None:
+    """Label the largest first, above its box or else below. Leave out a label that has no room."""
+    found, taken = result.detections, np.zeros((0, 4))
+    for index in np.argsort(found.boxes[:, 1] - found.boxes[:, 3]):
+        if found.scores[index] < CONFIDENT_SCORE:
+            continue
+        class_id, (left, top, _, bottom) = found.class_ids[index], found.boxes[index].astype(int)
+        text = f"{result.classes[class_id]} {100 * min(found.scores[index], 0.99):.0f}"
+        above = text_box(picture, text, (left, top), scale)
+        for baseline in (top, min(bottom + above[3] - above[1], len(picture))):
+            place = np.array([text_box(picture, text, (left, baseline), scale)], float)
+            if not ious(place, taken).any():
+                draw_text(picture, text, (left, baseline), scale, BLACK, class_colour(class_id))
+                taken = np.vstack([taken, place])
+                break
+
+
+def _shade(picture: Image, outer: Floats, inner: Floats, colour: Colour, opacity: float) -> None:
     """Shade what lies inside the outer box and outside the inner one."""
     left, top, right, bottom = np.rint(outer).clip(0).astype(int)
     region = picture[top:bottom, left:right]
@@ -61,9 +90,9 @@ def _draw_band(
         region[y0:y1, x0:x1] = interior
 
 
-def _tinted(image: Image, heatmap: Floats) -> Image:
-    """Blend in the heatmap. Colour follows the standard deviation, so small variances show."""
-    levels = cv2.convertScaleAbs(np.sqrt(heatmap / FULL_SCALE), alpha=255)
+def _tinted(image: Image, heat: Floats) -> Image:
+    """Blend in a map from 0 to 1, of any size. Its lowest values leave the image as it is."""
+    levels = cv2.convertScaleAbs(heat, alpha=255)
     tint, transmission = (
         cv2.resize(cv2.applyColorMap(levels, table), image.shape[1::-1])
         for table in (_TINTS, _TRANSMISSIONS)
@@ -71,13 +100,10 @@ def _tinted(image: Image, heatmap: Floats) -> Image:
     return cv2.add(cv2.multiply(image, transmission, scale=1 / 255), tint)
 
 
-def _draw_legend(picture: Image, scale: float) -> None:
-    width, line = round(220 * scale), round(15 * scale)
-    legend = np.zeros((3 * line, width, 3), np.uint8)
-    draw_text(legend, "class variance; bands: 90% of edges", (0, line), 0.9 * scale, WHITE, BLACK)
-    ramp = np.tile(np.linspace(0, 1, width, dtype=np.float32) ** 2 * FULL_SCALE, (line, 1))
-    legend[line : 2 * line] = _tinted(np.full((line, width, 3), 90, np.uint8), ramp)
-    for share, left in ((0, 0), (0.5, width // 2 - line), (1, width)):
-        draw_text(legend, f"{share**2 * FULL_SCALE:g}", (left, 3 * line), 0.9 * scale, WHITE, BLACK)
-    corner = picture[: 3 * line, :width]
-    corner[:] = legend[: corner.shape[0], : corner.shape[1]]
+def _draw_legend(picture: Image, text: str, scale: float) -> None:
+    draw_text(picture, text, (0, 0), 0.9 * scale, WHITE, BLACK)
+    _, _, right, bottom = text_box(picture, text, (0, 0), 0.9 * scale)
+    bar = picture[bottom : bottom + round(6 * scale), :right]
+    if bar.size:
+        ramp = np.linspace(0, 1, bar.shape[1], dtype=np.float32)[None]
+        bar[:] = _tinted(np.full_like(bar, 90), ramp)

@@ -48,13 +48,22 @@ def draw_text(
     background: Colour,
 ) -> None:
     """Draw text on a filled box with its bottom left at `corner`, moved to stay in the image."""
-    size, thickness = 0.4 * scale, max(round(scale), 1)
-    (width, height), descent = cv2.getTextSize(text, _FONT, size, thickness)
-    left = max(min(corner[0], image.shape[1] - width - 2), 0)
-    bottom = max(corner[1], height + descent + 2)
-    cv2.rectangle(
-        image, (left, bottom - height - descent - 2), (left + width + 2, bottom), background, -1
-    )
-    cv2.putText(
-        image, text, (left + 1, bottom - descent), _FONT, size, colour, thickness, cv2.LINE_AA
-    )
+    left, top, right, bottom = text_box(image, text, corner, scale)
+    size, thickness = _font(scale)
+    origin = left + 1, top + 2 + cv2.getTextSize(text, _FONT, size, thickness)[0][1]
+    cv2.rectangle(image, (left, top), (right, bottom), background, -1)
+    cv2.putText(image, text, origin, _FONT, size, colour, thickness, cv2.LINE_AA)
+
+
+def text_box(
+    image: Image, text: str, corner: tuple[int, int], scale: float
+) -> tuple[int, int, int, int]:
+    """Return the left, top, right and bottom of the box that `draw_text` fills, in pixels."""
+    (width, height), descent = cv2.getTextSize(text, _FONT, *_font(scale))
+    left = int(max(min(corner[0], image.shape[1] - width - 2), 0))
+    bottom = int(max(corner[1], height + descent + 2))
+    return left, bottom - height - descent - 2, left + width + 2, bottom
+
+
+def _font(scale: float) -> tuple[float, int]:
+    return 0.4 * scale, max(round(scale), 1)

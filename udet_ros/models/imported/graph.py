@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from udet_ros.backends.backend import GraphSpec
@@ -73,7 +75,7 @@ class Graph:
         model.CopyFrom(self._model)
         graph, (width, height) = model.graph, size
         by_channel = (1, 3, 1, 1) if self._channels_first else (1, 1, 1, 3)
-        constants = {
+        constants: dict[str, NDArray[Any]] = {
             "udet/order": np.array([2, 1, 0] if rgb else [0, 1, 2], np.int64),
             "udet/mean": np.array(mean, np.float32).reshape(by_channel),
             "udet/gain": 1 / np.array(deviation, np.float32).reshape(by_channel),
