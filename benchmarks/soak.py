@@ -1,4 +1,4 @@
-"""Four cameras at 30 Hz, with bad frames, restarts and time that jumps back."""
+"""Four cameras at 30 Hz, with poses, scans, bad frames, restarts and time that jumps back."""
 
 import random
 import sys
@@ -10,14 +10,24 @@ from typing import Any
 import numpy as np
 import psutil
 from rclpy.qos import qos_profile_sensor_data
+from scipy.spatial.transform import RigidTransform
 
 from benchmarks.rig import FACTORY, Rig, loopback_ros, picture
 from benchmarks.timing import Timing, kitti_frames
-from udet_ros.messages.common import camera_info_message, read_stamp, time_message
+from udet_ros.messages.common import (
+    camera_info_message,
+    read_stamp,
+    time_message,
+    transforms_message,
+)
+from udet_ros.messages.ranges import cloud_message
+from udet_ros.structures.camera import Scan
+from udet_ros.structures.transforms import OPTICAL_IN_BODY, Transform
 
 CAMERAS = ("a", "b", "c", "d")
 _RATE_HZ = 30
 _RESTART_EVERY, _JUMP_EVERY = 20 * _RATE_HZ, 45 * _RATE_HZ  # In frames.
+_SCAN_EVERY = 3
 _MAX_GROWTH = 0.02
 
 
@@ -31,6 +41,9 @@ def run(options: Namespace) -> None:
     bad[0].encoding, bad[1].step, bad[2].height = "unheard_of", 7, 100_000
     assert frames[0].camera
     info = camera_info_message(FACTORY, good[0].header, frames[0].camera)
+    scan = next(f.ranges for f in frames if isinstance(f.ranges, Scan))
+    points = scan.points @ scan.to_optical[:3, :3].T + scan.to_optical[:3, 3]
+    cloud = cloud_message(FACTORY, 0, Scan(points, "optical", np.eye(4)))
     sent: dict[int, float] = {}
     lags: list[tuple[float, float]] = []
 
@@ -43,9 +56,11 @@ def run(options: Namespace) -> None:
         process, memory = psutil.Process(node.popen.pid), []
         publishers = [rig.publisher(f"{name}/image") for name in CAMERAS]
         infos = [rig.publisher(f"{name}/camera_info", "sensor_msgs/CameraInfo") for name in CAMERAS]
+        lidars = [rig.publisher(f"{name}/points", "sensor_msgs/PointCloud2") for name in CAMERAS]
+        tf = rig.publisher("/tf", "tf2_msgs/TFMessage")
         for name in CAMERAS:
             rig.listen(f"{name}/uncertain_detections", take=answer)
-            for topic in ("risk_grid", "heatmap"):
+            for topic in ("tracks", "keep_out", "risk_grid", "heatmap"):
                 rig.listen(f"{name}/{topic}", take=lambda _: None)
             rig.until(partial(rig.status, name))
         started, tick = time.monotonic(), 0
@@ -59,6 +74,12 @@ def run(options: Namespace) -> None:
                 publishers[number] = rig.publisher(f"{CAMERAS[number]}/image", qos=qos)
             stamp = 10**9 + tick % _JUMP_EVERY * 10**9 // _RATE_HZ
             sent[stamp] = time.monotonic()
+            pose = RigidTransform.from_translation([stamp / 1e8, 0, 1.65]) * OPTICAL_IN_BODY
+            tf.publish(transforms_message(FACTORY, stamp, [Transform("odom", "optical", pose)]))
+            if tick % _SCAN_EVERY == 0:
+                cloud.header.stamp = time_message(FACTORY, stamp)
+                for publisher in lidars:
+                    publisher.publish(cloud)
             for publisher in publishers:
                 message = rng.choice(bad) if rng.random() < 0.01 else good[tick % len(good)]
                 message.header.stamp = time_message(FACTORY, stamp)
@@ -73,7 +94,7 @@ def run(options: Namespace) -> None:
         for name in CAMERAS:
             status = rig.status(name)
             counts = {key: int(status[key]) for key in ("processed", "dropped", "refused")}
-            print(f"{name}: received {status['received']}, {counts}")
+            print(f"{name}: received {status['received']}, {counts}, {status['fixed_frame']}")
             if int(status["received"]) != sum(counts.values()):
                 faults.append("counts differ")
     tenths = np.array_split(np.array(lags), 10)

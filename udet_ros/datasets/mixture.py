@@ -45,7 +45,7 @@ def read_mixture(path: Path, split: str, read_set: Callable[[Path, str], Split])
     mixture = _Mixture.checked(read_yaml(path), path)
     frames, names, absent = [], [], []
     for entry in mixture.sets:
-        name = entry.name or entry.path.name
+        name = entry.name or entry.path.name or path.resolve().parent.name
         if name in names:
             raise UdetError(f"{path}: two sets are called {name!r}; give each its own `name`")
         names.append(name)

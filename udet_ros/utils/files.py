@@ -54,13 +54,15 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UdetError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    except (ValueError, RecursionError) as error:  # A number or a nesting past Python's limits.
+        raise UdetError(f"{path} is not valid JSON: {error}") from error
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML file of names and values."""
     try:
         values = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # Such as a 13th month.
         raise UdetError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
         raise UdetError(f"{path} must hold `name: value` lines")
