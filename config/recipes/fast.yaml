@@ -1,4 +1,4 @@
-# The bundled default model's. Its channels are cut where they cost OpenVINO the most time.
+# The bundled models' first stage, on KITTI. Channels are cut where they cost OpenVINO the most time.
 architecture:
   lifts_shadows: true
   channels:

@@ -1,4 +1,4 @@
-# The bundled large model's: every channel, on twice the pixels.
+# A slower network for KITTI: every channel, on twice the pixels.
 architecture:
   lifts_shadows: true
   magnification: 1.4

@@ -29,7 +29,7 @@ def register(commands: shared.Commands) -> None:
         "train",
         run,
         "--data kitti --out runs/first",
-        "--data road.yaml --recipe road --out runs/road",
+        "--data road.yaml --recipe road --fine-tune --out runs/road",
         "--data my_camera/data.yaml --fine-tune --out runs/mine",
         "--data kitti --recipe paper --set steps=2000 --out runs/paper",
     )

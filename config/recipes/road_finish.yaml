@@ -1,0 +1,12 @@
+# The bundled models' last stage, with --fine-tune after road. Mosaics are as tall as a 16:9 input,
+# without which an object that fills such a view is not learned.
+batch_size: 4
+crop_height: 512
+crop_width: 896
+pasted: 0
+close_ups: 0.12
+drop_path: 0
+learning_rate: 0.0008
+backbone_rate: 0.7
+steps: 3300
+seed: 1
