@@ -17,6 +17,7 @@ from udet_ros.structures.boxes import ious
 from udet_ros.structures.camera import CameraInfo
 
 SEEDS = range(5)
+CLASSES = (*KITTI_CLASSES, "Bus", "Motorcycle")
 KITTI_SIZE = (1242, 375)
 TINY = [
     "--set=pretrained=false",
@@ -84,8 +85,8 @@ def detections_of(boxes, deviation=1.0, class_id=0, score=0.9):
         outer_boxes=boxes + 3 * np.outer(np.broadcast_to(deviation, count), [-1, -1, 1, 1]),
         scores=scores,
         class_ids=class_ids,
-        class_probabilities=np.eye(6)[class_ids] * scores[:, None],
-        class_variances=np.full((count, 6), 0.01),
+        class_probabilities=np.eye(len(CLASSES))[class_ids] * scores[:, None],
+        class_variances=np.full((count, len(CLASSES)), 0.01),
         supports=np.ones(count, int),
     )
 
@@ -97,7 +98,7 @@ def result_of(detections, size=KITTI_SIZE, state="ok"):
         heatmap,
         heatmap + 0.125,
         size,
-        KITTI_CLASSES,
+        CLASSES,
         "fused",
         True,
         0.99,

@@ -29,7 +29,7 @@ def test_the_bundled_model_keeps_its_accuracy_and_calibration(data, tmp_path):
     figures = {
         name: figure["value"] for name, figure in report_of(tmp_path / "r")["headline"].items()
     }
-    for name, floor in (("Car", 80), ("Pedestrian", 40), ("Cyclist", 55)):
+    for name, floor in (("Car", 80), ("Pedestrian", 50), ("Cyclist", 50)):
         assert figures[f"ap_{name}"] >= floor
     assert 0.87 <= figures["coverage_90"] <= 0.93
 

@@ -72,12 +72,14 @@ def test_an_old_header_opens_whole(tmp_path, name):
     assert stored["architecture"].items() <= header["architecture"].items()
     assert stored["int8"].keys() == header["int8"].keys()
     assert all(layer.items() <= header["int8"][n].items() for n, layer in stored["int8"].items())
-    never_fitted = {"outer_margins": {}, "miss_weights": {}, "miss_bias": 0}
+    never_fitted = {"edge_shifts": {}, "outer_margins": {}, "miss_weights": {}, "miss_bias": 0}
     assert calibration["methods"] == {
         method: fields | never_fitted for method, fields in stored["calibrations"].items()
     }
     assert calibration["feature_statistics"] == stored["familiarity"]
-    assert calibration["size_priors"] == stored["size_priors"]
+    assert calibration["size_priors"] == {
+        name: prior | {"of_sides": False} for name, prior in stored["size_priors"].items()
+    }
     assert calibration["ranges"] == stored["ranges"]
     assert header["provenance"] | calibration["provenance"] == stored["provenance"]
     assert "calibration_drives" not in header["provenance"]

@@ -81,7 +81,8 @@ def test_a_model_has_only_the_outputs_of_its_architecture():
 
 @needs_onnxruntime
 def test_the_onnx_export_has_the_maps_and_the_calibration(maps, tmp_path):
-    from udet_ros.models.ssd.export import export_onnx, onnxruntime
+    from udet_ros.backends.onnxruntime_backend import onnxruntime
+    from udet_ros.models.ssd.export import export_onnx
 
     model = tiny_model().updated(calibration={"ranges": {"scale": 2}})
     export_onnx(model, Letterbox.identity(192, 96), tmp_path / "m.onnx")

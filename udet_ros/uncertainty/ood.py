@@ -23,6 +23,8 @@ _MIN_CONTRAST = 3.0
 """Grey levels. An image with less local contrast than this shows nothing."""
 _MAX_BLOCKED = 0.05
 _MAX_INVERTED = 0.3
+_LEAST_LOGITS = {"blocked": 0, "inverted": -2.5}
+"""From which a cell counts. Few training tiles are inverted, which holds that logit low."""
 
 
 class View(NamedTuple):
@@ -45,10 +47,11 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, maps: Mapping[str, Floats], letterbox: Letterbox) -> "View | None":
-        """Count the cells whose logit is positive, or return None if there are no such maps."""
+        """Count the cells that are marked as each, or return None if there are no such maps."""
         if not all(name in maps for name in cls._fields):
             return None
-        return cls(*(float((letterbox.content(maps[name]) > 0).mean()) for name in cls._fields))
+        marks = (letterbox.content(maps[name]) > _LEAST_LOGITS[name] for name in cls._fields)
+        return cls(*(float(cells.mean()) for cells in marks))
 
 
 class Verdict(NamedTuple):
