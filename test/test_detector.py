@@ -78,7 +78,7 @@ def test_outer_boxes_follow_the_confidence_and_say_if_they_are_calibrated():
     assert not Detector(Fixed())(IMAGE).outer_boxes_calibrated
 
 
-def miss_map_of(blocked=-1, inverted=-1, settings=None, **changes):
+def miss_map_of(blocked=-1, inverted=-5, settings=None, **changes):
     """The network sees a road user at the top right, with odds of 4, and elsewhere odds of 1/9."""
     coverage = np.full((12, 24), np.log(1 / 9), np.float32)
     coverage[:4, 19:] = np.log(4)

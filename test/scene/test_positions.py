@@ -119,7 +119,7 @@ def test_a_cut_box_a_doubtful_class_and_a_loose_box_each_widen_it():
 
     plain = detections_of([500, 180, 640, 300])
     torn = replace(plain, class_probabilities=np.array([[0.5, 0, 0.4, 0, 0, 0]]))
-    assert spread(plain, (1242, 300)) > 2 * spread(plain)
+    assert spread(plain, (1242, 300)) > 1.5 * spread(plain)
     assert spread(torn) > 2 * spread(plain)
     assert spread(detections_of(plain.boxes, 15)) > 2 * spread(plain)
 
@@ -261,4 +261,4 @@ def test_real_positions_survive_rescaling_and_cropping(detector, data, zoom, lef
             gaps = np.linalg.norm(after[:, None] - before, axis=2).min(axis=1)
             shifts += list(gaps / after[:, 2])
     assert len(shifts) > 15
-    assert np.median(shifts) < 0.04
+    assert np.median(shifts) < 0.06

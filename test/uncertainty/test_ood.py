@@ -39,7 +39,7 @@ def test_a_familiar_scene_is_degraded_if_blocked_or_inverted(view, state):
 
 
 def test_the_view_leaves_out_the_padding():
-    blocked, inverted = np.full((2, 6, 12), -1.0)
+    blocked, inverted = np.full((2, 6, 12), -5.0)
     blocked[3:], inverted[:, :6] = 1, 1
     letterbox = Letterbox((384, 128), (192, 64), (192, 96))
     assert View.of({"blocked": blocked, "inverted": inverted}, letterbox) == (0.25, 0.5)
