@@ -28,6 +28,8 @@ from udet_ros.utils.errors import UdetError
 
 _log = logging.getLogger(__name__)
 
+_METHOD_NEEDS = {"redundancy": "many boxes an object", "size_and_score": "one box an object"}
+
 
 class RawOutput(NamedTuple):
     """One frame before a method and its calibration are applied, in the network's input pixels."""
@@ -191,8 +193,9 @@ class Detector:
         self.settings = settings
         self.method: Method = self.methods[-1] if settings.method == "auto" else settings.method
         if self.method not in self.methods:
+            cause = _METHOD_NEEDS.get(self.method, "variance outputs")
             raise UdetError(
-                f"the method {self.method} does not suit this model's outputs; "
+                f"the method {self.method} needs {cause}, which this model lacks; "
                 f"use {' or '.join(self.methods)}"
             )
         self.calibrated = self.method in self.calibration.methods

@@ -61,7 +61,7 @@ class Settings(Schema):
         ge=128 * 128,
         le=3840 * 2160,
         description="The image is scaled to about this many pixels, keeping its aspect ratio. "
-        "The large model takes twice as many.",
+        "The large model takes 1.8 times as many.",
     )
 
 

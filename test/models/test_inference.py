@@ -191,15 +191,17 @@ def test_the_module_can_be_captured():
 
 
 def test_frames_go_on_while_another_size_compiles(monkeypatch):
-    source, started, finish = InferenceEngine(tiny_model(), Settings(**EAGER)), Event(), Event()
-    wanted = source(IMAGE).scene_features
+    started, finish = Event(), Event()
 
-    def compile_slowly(*arguments):
-        started.set()
-        assert finish.wait(60)
-        return compile_model(*arguments)
+    def compile_slowly(model, runtime, size):
+        if size == (96, 192):
+            started.set()
+            assert finish.wait(60)
+        return compile_model(model, runtime, size)
 
     monkeypatch.setattr("udet_ros.models.ssd.engine.compile_model", compile_slowly)
+    source = InferenceEngine(tiny_model(), Settings(**EAGER))
+    wanted = source(IMAGE).scene_features
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(source, blotches(96, 192))
         assert started.wait(60)
