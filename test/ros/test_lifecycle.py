@@ -16,7 +16,7 @@ from udet_ros.utils.files import SHARE
         ({"model": "/no/such.safetensors"}, "no model file at /no/such.safetensors"),
         ({"device": "cuda:63"}, "GPU cuda:63 cannot be used"),
         ({"min_score": 1.5}, "min_score must be from -1.0 to 1"),
-        ({"method": "guess"}, "'attenuation', 'redundancy' or 'fused'"),
+        ({"method": "guess"}, "'attenuation', 'redundancy', 'fused'"),
         ({"cameras": ",".join(f"c{n}" for n in range(17))}, "at most 16"),
     ],
 )

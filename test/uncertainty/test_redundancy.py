@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import SEEDS, random_boxes
@@ -63,6 +65,7 @@ def test_less_support_means_more_uncertainty():
 @pytest.mark.parametrize("method", METHODS)
 def test_covariances_are_positive_definite_and_scale_with_the_image(seed, method):
     clusters = cluster(candidates_of(seed))
+    clusters = replace(clusters, coverages=np.full(len(clusters.boxes), 0.5))
     for calibration in (UNCALIBRATED[method], Model.load().header.calibration.methods[method]):
         found = estimate(clusters, method, calibration, KITTI_CLASSES, zoomed_by(1, 1))
         zoomed = estimate(clusters, method, calibration, KITTI_CLASSES, zoomed_by(3, 3))
