@@ -1,4 +1,4 @@
-"""Each reader gives a result or an error that `udet` prints as one line, whatever is done to a valid file.
+"""Whatever is done to a valid file, its reader gives a result or a one-line error.
 
 With UDET_FUZZ_SECONDS set, each keeps trying new damage for that long.
 """
@@ -60,7 +60,7 @@ def kitti_set(root):
         "ImageSets/drives.csv": "id,raw_drive\n1,first\n",
         "training/label_2/000001.txt": label_line("Car", (1, 2, 30, 40)),
         "mix.yaml": "classes: [Car, Van, Truck, Pedestrian, Cyclist]\n"
-        "sets:\n  - {path: ., weight: 2, classes: {Tram: Van, Truck: [Truck, Van], a + b: ignore}}\n",
+        "sets:\n  - {path: ., weight: 2, classes: {Tram: Van, Car: [Car, Van], a + b: ignore}}\n",
     }
     return [*write(root, files), root / "ImageSets/train.txt"], labels(root / "mix.yaml")
 
