@@ -118,7 +118,7 @@ def test_a_cut_box_a_doubtful_class_and_a_loose_box_each_widen_it():
         return localizer()(found, size, pinhole().model(KITTI_SIZE), None).covariances[0].trace()
 
     plain = detections_of([500, 180, 640, 300])
-    torn = replace(plain, class_probabilities=np.array([[0.5, 0, 0.4, 0, 0, 0]]))
+    torn = replace(plain, class_probabilities=np.array([[0.5, 0, 0.4, 0, 0, 0, 0, 0]]))
     assert spread(plain, (1242, 300)) > 1.5 * spread(plain)
     assert spread(torn) > 2 * spread(plain)
     assert spread(detections_of(plain.boxes, 15)) > 2 * spread(plain)
