@@ -193,11 +193,13 @@ def motion_metrics(recordings: Sequence[Recording], detector: Detector) -> dict[
                         np.linalg.norm(objects.velocities[row, :2]),
                         all(cv2.pointPolygonTest(polygon, c.tolist(), False) >= 0 for c in corners),
                         cv2.contourArea(polygon) / cv2.contourArea(corners),
+                        np.linalg.norm(errors[0]) / np.linalg.norm(centre - camera),
                     ]
                 )
-    by_position, by_velocity, true_speeds, speeds, held, areas = np.array(rows, float).T
+    by_position, by_velocity, true_speeds, speeds, held, areas, misses = np.array(rows, float).T
     return {
         "objects": len(rows),
+        "median error over range, %": 100 * np.median(misses),
         "position in 90% region, %": 100 * np.mean(by_position < chi2.ppf(0.9, 2)),
         "velocity in 90% region, %": 100 * np.mean(by_velocity < chi2.ppf(0.9, 2)),
         "median speed of parked, m/s": np.median(speeds[true_speeds < _PARKED_SPEED]),

@@ -1,15 +1,16 @@
 """Position filters for objects that either stand still or move: an interacting multiple model.
 
-The state is the centre p [m], the velocity v [m/s] and three unit Gaussians s. An object's error of
-position comes mostly from its unknown size, so it changes slowly, and more frames do not average it
-away. s is that lasting error. With a measurement z of covariance R = L L', and rho = 0.7:
+The state is the centre p [m] and the velocity v [m/s]. Each object has two Kalman filters. In one v
+is zero, and in the other it has white-noise acceleration. They are mixed before each step by the
+chance that the object starts or stops, and weighted after it by how well each foresaw the measured
+centre z.
 
-    measure   z = p + sqrt(rho) L s + noise of covariance (1 - rho) R
-    predict   s = a s + noise of variance 1 - a^2,      a = exp(-dt / 1.5 s)
+The error of z, of covariance R, comes mostly from the object's unknown size and heading. It changes
+slowly, so more frames do not average it away. The filters therefore follow the object as it
+appears, and the part of the error that lasts is added when they are read:
 
-Each object has two filters. In one v is zero, and in the other it has white-noise acceleration.
-They are mixed before each step by the chance that the object starts or stops, and weighted after it
-by how well each foresaw z.
+    predict   P = F P F' + Q + 0.3 R dt       the apparent centre drifts as the view changes
+    report    P + 0.8 R + (z - p) (z - p)'    with the last z and R
 """
 
 from typing import NamedTuple, Self
@@ -19,15 +20,16 @@ import numpy as np
 from udet_ros.scene.kalman import KalmanFilters, constant_velocity
 from udet_ros.utils.arrays import Floats
 
-_LASTING_SHARE = 0.7
-_LASTING_S = 1.5
+_DRIFT_PER_S = 0.3
+_LASTING_SHARE = 0.8
+_UNMODELLED_SPEED = 0.15
+"""In m/s. It is added to the deviation of each reported velocity."""
 _SWITCHES_PER_S = 0.05
 _TAIL = 5.0
 """Degrees of freedom of an innovation's Student's t."""
 _MOVING_PRIOR = 0.35
 _AT_REST = 0.07**2
 """The variance of a standing object's velocity, and of its drift in a second."""
-_DEPTH_FIRST = [2, 0, 1]
 
 
 class Dynamics(NamedTuple):
@@ -39,59 +41,41 @@ class Dynamics(NamedTuple):
     """The root of its acceleration's spectral density, in m / s^1.5."""
     may_stand: bool
 
-    def covariances(self, up: Floats) -> tuple[Floats, Floats]:
-        """Return the two as 3 x 3 matrices, in a frame where this unit vector is up."""
-        vertical = np.outer(up, up)
-        first, second = (
-            along**2 * (np.eye(3) - vertical) + rising**2 * vertical
-            for along, rising in (self.speed, self.acceleration)
-        )
-        return first, second
-
 
 IN_FIXED_FRAME = Dynamics(speed=(9, 0.5), acceleration=(1.5, 0.4), may_stand=True)
 FROM_CAMERA = Dynamics(speed=(12, 1), acceleration=(3, 1), may_stand=False)
 """This includes the camera's own braking and turning."""
 
 
-class Measurements(NamedTuple):
-    """N centres in the tracks' frame."""
-
-    centres: Floats
-    """N x 3, in metres."""
-    roots: Floats
-    """N x 3 x 3: L. Its first column is the error of depth, so s keeps its meaning over time."""
-
-    @classmethod
-    def of(cls, centres: Floats, covariances: Floats, pose: Floats) -> Self:
-        """Take them from the optical frame, given its 4 x 4 pose."""
-        roots = np.linalg.cholesky(covariances[:, _DEPTH_FIRST][:, :, _DEPTH_FIRST])
-        return cls(centres @ pose[:3, :3].T + pose[:3, 3], pose[:3, _DEPTH_FIRST] @ roots)
-
-
 class MotionFilters(NamedTuple):
     """The two filters of each of N objects: standing, then moving."""
 
     means: Floats
-    """N x 2 x 9."""
+    """N x 2 x 6."""
     covariances: Floats
-    """N x 2 x 9 x 9."""
+    """N x 2 x 6 x 6."""
     weights: Floats
     """N x 2, summing to 1."""
+    noise: Floats
+    """N x 3 x 3: the last R."""
+    residuals: Floats
+    """N x 3: the last z - p."""
 
     @classmethod
-    def start(cls, measured: Measurements, dynamics: Dynamics, up: Floats) -> Self:
-        """Start each object from its first measurement."""
-        count, roots = len(measured.centres), measured.roots[:, None]
-        means, covariances = np.zeros((count, 2, 9)), np.zeros((count, 2, 9, 9))
-        means[..., :3] = measured.centres[:, None]
-        covariances[..., :3, :3] = roots @ roots.swapaxes(2, 3)
-        covariances[..., 3:6, 3:6] = _AT_REST * np.eye(3), dynamics.covariances(up)[0]
-        covariances[..., 6:, 6:] = np.eye(3)
-        covariances[..., :3, 6:] = -(_LASTING_SHARE**0.5) * roots
-        covariances[..., 6:, :3] = covariances[..., :3, 6:].swapaxes(2, 3)
-        moving = _MOVING_PRIOR if dynamics.may_stand else 1
-        return cls(means, covariances, np.tile([1.0 - moving, moving], (count, 1)))
+    def start(cls, centres: Floats, noise: Floats, dynamics: Dynamics, up: Floats) -> Self:
+        """Start from N x 3 measurements with N x 3 x 3 covariances. `up` is a unit vector."""
+        count = len(centres)
+        means, covariances = np.zeros((count, 2, 6)), np.zeros((count, 2, 6, 6))
+        means[..., :3], covariances[..., :3, :3] = centres[:, None], noise[:, None]
+        covariances[..., 3:, 3:] = _AT_REST * np.eye(3), _covariance(*dynamics.speed, up)
+        moving = _MOVING_PRIOR if dynamics.may_stand else 1.0
+        weights = np.full((count, 2), (1 - moving, moving))
+        return cls(means, covariances, weights, noise, np.zeros((count, 3)))
+
+    @property
+    def centres(self) -> Floats:
+        """N x 3: the mean p over both filters."""
+        return (self.weights[:, None] @ self.means[..., :3])[:, 0]
 
     def predict(self, seconds: float, dynamics: Dynamics, up: Floats) -> "MotionFilters":
         """Return the filters `seconds` later."""
@@ -100,47 +84,51 @@ class MotionFilters(NamedTuple):
         weights = joint.sum(axis=2)
         means, covariances = self._mixed((joint + 1e-30) / (weights[..., None] + 2e-30))
 
-        kept = np.exp(-seconds / _LASTING_S)
-        transitions, noise = np.zeros((2, 2, 9, 9))
-        transitions[:, 6:, 6:], noise[:, 6:, 6:] = kept * np.eye(3), (1 - kept**2) * np.eye(3)
+        transitions, process_noise = np.zeros((2, 2, 6, 6))
         transitions[0, :3, :3] = np.eye(3)
-        noise[0, :6, :6] = _AT_REST * np.diag([seconds] * 3 + [1] * 3)
-        acceleration = dynamics.covariances(up)[1]
-        transitions[1, :6, :6], noise[1, :6, :6] = constant_velocity(seconds, acceleration)
-        covariances = transitions @ covariances @ transitions.swapaxes(1, 2) + noise
-        return MotionFilters((transitions @ means[..., None])[..., 0], covariances, weights)
+        process_noise[0] = _AT_REST * np.diag([seconds] * 3 + [1] * 3)
+        acceleration = _covariance(*dynamics.acceleration, up)
+        transitions[1], process_noise[1] = constant_velocity(seconds, acceleration)
+        means = (transitions @ means[..., None])[..., 0]
+        covariances = transitions @ covariances @ transitions.swapaxes(1, 2) + process_noise
+        covariances[..., :3, :3] += _DRIFT_PER_S * seconds * self.noise[:, None]
+        return self._replace(means=means, covariances=covariances, weights=weights)
 
-    def update(self, measured: Measurements) -> "MotionFilters":
+    def update(self, centres: Floats, noise: Floats) -> "MotionFilters":
         """Return the filters after one measurement each."""
-        roots = measured.roots[:, None]
-        observation = np.zeros((len(roots), 1, 3, 9))
-        observation[..., :3], observation[..., 6:] = np.eye(3), _LASTING_SHARE**0.5 * roots
-        cross = observation @ self.covariances
-        noise = (1 - _LASTING_SHARE) * roots @ roots.swapaxes(2, 3)
-        spreads = cross @ observation.swapaxes(2, 3) + noise
-        innovations = measured.centres[:, None, :, None] - observation @ self.means[..., None]
+        cross = self.covariances[..., :3, :]
+        spreads = cross[..., :3] + noise[:, None]
+        innovations = (centres[:, None] - self.means[..., :3])[..., None]
         inverses = np.linalg.inv(spreads)
         squared = (innovations * (inverses @ innovations)).sum(axis=(2, 3))
 
         weights = self.weights * (1 + squared / _TAIL) ** (-(_TAIL + 3) / 2)
         weights /= np.sqrt(np.linalg.det(spreads))
+        weights /= weights.sum(axis=1, keepdims=True)
         gains = cross.swapaxes(2, 3) @ inverses
+        means = self.means + (gains @ innovations)[..., 0]
         covariances = self.covariances - gains @ cross
-        return MotionFilters(
-            self.means + (gains @ innovations)[..., 0],
-            (covariances + covariances.swapaxes(2, 3)) / 2,
-            weights / weights.sum(axis=1, keepdims=True),
-        )
+        covariances = (covariances + covariances.swapaxes(2, 3)) / 2
+        updated = MotionFilters(means, covariances, weights, noise, self.residuals)
+        return updated._replace(residuals=centres - updated.centres)
 
     def estimates(self) -> KalmanFilters:
-        """Return each object's position and velocity, over both filters."""
-        means, covariances = self._mixed(self.weights[:, None])
-        return KalmanFilters(means[:, 0, :6], covariances[:, 0, :6, :6])
+        """Return each object's position and velocity, with the errors that last."""
+        means, covariances = (moment[:, 0] for moment in self._mixed(self.weights[:, None]))
+        covariances[:, :3, :3] += _LASTING_SHARE * self.noise
+        covariances[:, :3, :3] += self.residuals[:, :, None] * self.residuals[:, None]
+        covariances[:, 3:, 3:] += _UNMODELLED_SPEED**2 * np.eye(3)
+        return KalmanFilters(means, covariances)
 
     def _mixed(self, shares: Floats) -> tuple[Floats, Floats]:
         """Return the moments of M mixtures of each object's filters, given N x M x 2 shares."""
         count, mixtures = shares.shape[:2]
         gaps = self.means[:, 1] - self.means[:, 0]
         between = shares.prod(axis=2)[..., None, None] * (gaps[:, :, None] * gaps[:, None])[:, None]
-        within = (shares @ self.covariances.reshape(count, 2, 81)).reshape(count, mixtures, 9, 9)
+        within = (shares @ self.covariances.reshape(count, 2, 36)).reshape(count, mixtures, 6, 6)
         return shares @ self.means, within + between
+
+
+def _covariance(along: float, rising: float, up: Floats) -> Floats:
+    """Return the 3 x 3 covariance with these deviations along the ground and up."""
+    return along**2 * np.eye(3) + (rising**2 - along**2) * up[:, None] * up

@@ -21,7 +21,8 @@ _COLUMNS, _ROWS = (0.3, 0.7), (0.4, 0.8)
 """The part of a box that is sampled: its middle, below a car's windows and above the road."""
 _CLUSTER_M, _CLUSTER_PER_M = 0.35, 0.015
 """Points within this of one depth are taken to be of one surface."""
-_MIN_POINTS = 2
+_MIN_POINTS, _MAX_POINTS = 2, 128
+"""Of an object. More are thinned out."""
 _GATE = 3.0
 _INSET_M = 0.2
 """How far a real surface lies behind its cuboid's."""
@@ -51,15 +52,16 @@ class Points(NamedTuple):
     def of(cls, scan: Scan, to_level: Floats) -> "Points":
         """Bring a scan into the level frame. Misses, as NaN or as zeros, fall away."""
         transform = (to_level @ scan.to_optical[:3]).astype(np.float32)
-        # A matrix product would wake BLAS's threads.
-        x, y, z = np.einsum("jk,kn->jn", transform[:, :3], scan.points.T) + transform[:, 3:]
+        # A matrix product would wake BLAS's threads, and einsum is slow on interleaved axes.
+        rotated = np.einsum("jk,kn->jn", transform[:, :3], np.ascontiguousarray(scan.points.T))
+        x, y, z = rotated + transform[:, 3:]
         in_view = (z > _NEAREST_M) & (np.maximum(np.abs(x), np.abs(y)) < _MAX_SLOPE * z)
-        kept = np.flatnonzero(in_view)
-        kept = kept[(x[kept] != transform[0, 3]) | (z[kept] != transform[2, 3])]
-        across = x[kept] / z[kept]
-        order = np.argsort(across)
-        kept = kept[order]
-        return cls(across[order], y[kept] / z[kept], z[kept])
+        kept = np.flatnonzero(in_view & ((rotated[0] != 0) | (rotated[2] != 0)))
+        # Sixteen bits resolve a tenth of a pixel, and take a radix sort.
+        columns = (x[kept] / z[kept] * (30_000 / _MAX_SLOPE)).astype(np.int16)
+        kept = kept[np.argsort(columns, kind="stable")]
+        depths = z[kept]
+        return cls(x[kept] / depths, y[kept] / depths, depths)
 
     def inside(
         self, box: Sequence[float], columns: tuple[float, float], rows: tuple[float, float]
@@ -157,7 +159,7 @@ def _surface(depths: Floats, prior: float, variance: float) -> float:
     """Return the median of the cluster of depths that is fullest and nearest the prior, or NaN."""
     if len(depths) < _MIN_POINTS:
         return np.nan
-    depths = np.sort(depths)
+    depths = np.sort(depths)[:: 1 + len(depths) // _MAX_POINTS]
     reach = _CLUSTER_M + _CLUSTER_PER_M * prior
     starts, ends = depths.searchsorted(depths - reach), depths.searchsorted(depths + reach)
     squared = (depths - prior) ** 2 / (variance + reach**2)

@@ -1,28 +1,22 @@
 """Identities and velocities, from filters that take each detection's own covariance as noise.
 
-A track has a constant-velocity Kalman filter on its box's four edges in pixels, which decides
-association, and the filters of `motion` on its position in metres. The cost of
-pairing a track with a detection is a negative log likelihood in nats:
-
-    4 log(1 + d^2 / 4) + log(det S) / 2 - 2 log(width * height) + penalties
-
-S is the covariance of the difference of the two boxes [px^2], and d its Mahalanobis length. This is
-a Student's t with four degrees of freedom, in units of the box's size. The assignment of least
-cost wins, and a detection that is left over starts a track. If the camera's pose is known, each box
-is first moved as a standing object's would be.
+A track has a constant-velocity Kalman filter on its box's four edges in pixels, on which
+`association` pairs it with a detection, and the filters of `motion` on its position in metres. A
+detection that is left over starts a track. If the camera's pose is known, each box is first moved
+as a standing object's would be.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
+from udet_ros.scene.association import PredictedTracks, associate
 from udet_ros.scene.kalman import KalmanFilters
 from udet_ros.scene.localization import UNKNOWN_COVARIANCE, Positions
-from udet_ros.scene.motion import FROM_CAMERA, IN_FIXED_FRAME, Measurements, MotionFilters
+from udet_ros.scene.motion import FROM_CAMERA, IN_FIXED_FRAME, MotionFilters
 from udet_ros.scene.objects import EXISTENCE_DECAY_S, MAX_UNSEEN_S, Objects
-from udet_ros.structures.boxes import edge_scales, ious
+from udet_ros.structures.boxes import edge_scales
 from udet_ros.structures.camera import CameraModel
 from udet_ros.structures.detections import CONFIDENT_SCORE, Detections
 from udet_ros.structures.poses import Pose
@@ -32,19 +26,11 @@ from udet_ros.utils.arrays import Bools, Floats, Ints
 _CONFIRMING_SCORE = 0.85
 """A track is tentative, with no id, until the decaying sum of its detections' scores is this."""
 _SCORE_DECAY_S = 0.3
+_SCORE_PERIOD_S = 0.1
+"""Detections closer in time count for less, so that a fast camera confirms no weaker ones."""
 _REMEMBERED_S = 4.0
 """How long a track waits if the camera's pose is known. It is reported only for `MAX_UNSEEN_S`."""
 _MAX_TENTATIVE_UNSEEN_S = 0.15
-
-_GATE = 30.0
-"""The d^2 beyond which a pair cannot match."""
-_GATE_BYPASS_IOU = 0.3
-"""An overlap that lets a pair through the gate, since errors have heavier tails than a Gaussian."""
-_NEW_TRACK_COST = 4.0
-_CLASS_COST = 2.0
-_UNSEEN_COST_PER_S, _MAX_UNSEEN_COST = 4.0, 2.0
-_TENTATIVE_COST = 3.0
-_LOW_SCORE_COST = 3.0
 
 # A box mostly shifts or grows as a whole. These are covariances of left, top, right and bottom,
 # in units of the box's width and height.
@@ -57,10 +43,6 @@ _BOX_PROCESS_NOISE = 1.5**2 * _SHIFT + 0.2**2 * _GROWTH + 0.3**2 * np.eye(4)
 _OWN_MOTION_SHARE = 0.05
 """Of that noise: what is left once the camera's own motion is known."""
 _LOST_RATE_S = 0.15
-
-_UNMODELLED_SHARE, _UNMODELLED_SPEED = 0.6, 0.2
-"""Errors drift in ways that the filters do not model. So this share of the last measurement's
-covariance, and this deviation in m/s, are added to what is reported. KITTI's sequences set them."""
 
 _MAX_SPEED, _MAX_ACCELERATION, _MAX_TURN_RATE = 70.0, 20.0, 2.0
 """Of a camera, in m/s, m/s^2 and rad/s. A pose that changes by more has jumped."""
@@ -132,19 +114,19 @@ class _TrackTable(NamedTuple):
     last_seen: Ints
     """The times of its first and last detections, in nanoseconds."""
     score_sums: Floats
-    class_vectors: Floats
-    """T x C: its last class probabilities, scaled to unit length."""
+    class_probabilities: Floats
+    """T x C, of its last detection."""
     box_means: Floats
     box_covariances: Floats
     position_counts: Ints
     existences: Floats
     sizes: Floats
     axes: Floats
-    last_errors: Floats
-    """T x 3 x 3: the covariance of its last measured position."""
     motion_means: Floats
     motion_covariances: Floats
     motion_weights: Floats
+    motion_noise: Floats
+    motion_residuals: Floats
 
     @property
     def boxes(self) -> KalmanFilters:
@@ -154,7 +136,7 @@ class _TrackTable(NamedTuple):
     @property
     def motions(self) -> MotionFilters:
         """The filters on the positions. Their arrays are the table's."""
-        return MotionFilters(self.motion_means, self.motion_covariances, self.motion_weights)
+        return MotionFilters._make(self[-len(MotionFilters._fields) :])
 
 
 def _take[Columns: tuple[Any, ...]](table: Columns, rows: Ints) -> Columns:
@@ -189,16 +171,18 @@ class KalmanTracker:
         dynamics = IN_FIXED_FRAME if view.pose else FROM_CAMERA
         axes = view.matrix[:3, :3] @ view.extrinsics.optical_to_level.T
         up, count = -axes[:, 1], len(detections)
-        measured = Measurements.of(positions.centres, positions.covariances, view.matrix)
+        rotation, origin = view.matrix[:3, :3], view.matrix[:3, 3]
+        centres = positions.centres @ rotation.T + origin
+        noise = rotation @ positions.covariances @ rotation.T
 
         # Every detection starts as a new track. One that matches takes over the old track's state.
-        boxes, probabilities = detections.boxes, detections.class_probabilities
+        boxes = detections.boxes
         table = _TrackTable(
             np.zeros(count, int),
             np.full(count, view.time, np.int64),
             np.full(count, view.time, np.int64),
             detections.scores.astype(float),
-            probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True),
+            detections.class_probabilities,
             *KalmanFilters.start(
                 boxes, detections.box_covariances, _in_pixels(_BOX_RATE_PRIOR, boxes)
             ),
@@ -206,14 +190,13 @@ class KalmanTracker:
             detections.scores.astype(float),
             positions.sizes.copy(),
             np.tile(axes, (count, 1, 1)),
-            measured.roots @ measured.roots.swapaxes(1, 2),
-            *MotionFilters.start(measured, dynamics, up),
+            *MotionFilters.start(centres, noise, dynamics, up),
         )
         if previous := self._table:
             _predict_boxes(previous, earlier, view)
             _put(previous.motions, slice(None), previous.motions.predict(seconds, dynamics, up))
             previous.existences[:] *= np.exp(-seconds / EXISTENCE_DECAY_S)
-            table = _continued(previous, table, detections, measured, view)
+            table = _continued(previous, table, detections, view)
 
         confirmed = np.flatnonzero((table.ids == 0) & (table.score_sums >= _CONFIRMING_SCORE))
         table.ids[confirmed] = self._last_id + 1 + np.arange(len(confirmed))
@@ -259,7 +242,7 @@ def _move_with_camera(table: _TrackTable, before: Floats, after: Floats, matrix:
 
     The box filters are then left with the objects' own motion. `matrix` is the 3 x 3 intrinsics.
     """
-    centres = (table.motion_weights[..., None] * table.motion_means[..., :3]).sum(axis=1)
+    centres = table.motions.centres
     depths = np.where(table.position_counts > 0, (centres - before[:3, 3]) @ before[:3, 2], _FAR_M)
     focal, principal = matrix.diagonal()[:2], matrix[:2, 2]
     rays = (table.box_means[:, :4].reshape(-1, 2, 2) - principal) / focal
@@ -273,13 +256,20 @@ def _continued(
     previous: _TrackTable,
     current: _TrackTable,
     detections: Detections,
-    measured: Measurements,
     view: Viewpoint,
 ) -> _TrackTable:
     """Hand predicted tracks to the detections that match them, and append those that coast."""
     unseen_s = (view.time - previous.last_seen) / 1e9
-    old, new = _associate(previous, current, detections, unseen_s, view.size)
+    predicted = PredictedTracks(
+        previous.box_means[:, :4].clip(0, view.size * 2),
+        previous.box_covariances[:, :4, :4],
+        previous.class_probabilities,
+        unseen_s,
+        tentative=previous.ids == 0,
+    )
+    old, new = associate(predicted, detections)
     current.ids[new], current.first_seen[new] = previous.ids[old], previous.first_seen[old]
+    current.score_sums[new] *= np.minimum(unseen_s[old] / _SCORE_PERIOD_S, 1)
     current.score_sums[new] += previous.score_sums[old] * np.exp(-unseen_s[old] / _SCORE_DECAY_S)
     current.existences[new] = np.maximum(current.existences[new], previous.existences[old])
     edges = detections.boxes[new], detections.box_covariances[new]
@@ -291,7 +281,8 @@ def _continued(
 
     located = (previous.position_counts[old] > 0) & (current.position_counts[new] > 0)
     old, new = old[located], new[located]
-    _put(current.motions, new, _take(previous.motions, old).update(_take(measured, new)))
+    measured = current.motion_means[new, 0, :3], current.motion_noise[new]
+    _put(current.motions, new, _take(previous.motions, old).update(*measured))
     current.position_counts[new] += previous.position_counts[old]
     coasting = _take(previous, np.flatnonzero(alive))
     return _TrackTable._make(map(np.concatenate, zip(current, coasting, strict=True)))
@@ -303,50 +294,9 @@ def _in_pixels(covariance: Floats, boxes: Floats) -> Floats:
     return covariance * extents[:, :, None] * extents[:, None]
 
 
-def _associate(
-    tracks: _TrackTable,
-    current: _TrackTable,
-    detections: Detections,
-    unseen_s: Floats,
-    size: tuple[float, float],
-) -> tuple[Ints, Ints]:
-    """Return the most likely pairs, as indices of tracks and of detections."""
-    predicted = tracks.box_means[:, :4].clip(0, size * 2)
-    predicted_covariances = tracks.box_covariances[:, :4, :4]
-    errors = detections.boxes - predicted[:, None]
-    overlapping = ious(predicted, detections.boxes) > _GATE_BYPASS_IOU
-    # If one edge alone is beyond the gate then so is d^2, so most pairs need no matrix inverse.
-    variances = predicted_covariances.diagonal(axis1=1, axis2=2)[:, None]
-    edges_in_gate = (errors**2 < _GATE * (variances + detections.edge_deviations**2)).all(axis=2)
-    rows, columns = np.nonzero(overlapping | edges_in_gate)
-
-    errors = errors[rows, columns]
-    covariances = predicted_covariances[rows] + detections.box_covariances[columns]
-    squared = (errors * np.linalg.solve(covariances, errors[..., None])[..., 0]).sum(axis=1)
-    class_similarities = (tracks.class_vectors[rows] * current.class_vectors[columns]).sum(axis=1)
-    costs = (
-        4 * np.log1p(squared / 4)
-        + np.linalg.slogdet(covariances).logabsdet / 2
-        - np.log(edge_scales(detections.boxes)).sum(axis=1)[columns]
-        + _CLASS_COST * (1 - class_similarities)
-        + np.minimum(_UNSEEN_COST_PER_S * unseen_s[rows], _MAX_UNSEEN_COST)
-        + np.where(tracks.ids[rows] == 0, _TENTATIVE_COST, 0)
-        - _LOW_SCORE_COST * np.log(detections.scores[columns] + 1e-3)
-    )
-    allowed = ((squared < _GATE) | overlapping[rows, columns]) & (costs < _NEW_TRACK_COST)
-
-    savings = np.zeros(overlapping.shape)
-    savings[rows, columns] = np.where(allowed, _NEW_TRACK_COST - costs, 0)
-    rows, columns = linear_sum_assignment(savings, maximize=True)
-    paired = savings[rows, columns] > 0
-    return rows[paired], columns[paired]
-
-
 def _report(table: _TrackTable, located: Bools, earlier: Viewpoint, view: Viewpoint) -> Tracks:
     """Read out a table whose first N rows are the tracks of this frame's detections."""
     count, (means, covariances) = len(located), table.motions.estimates()
-    covariances[:, :3, :3] += _UNMODELLED_SHARE * table.last_errors
-    covariances[:, 3:, 3:] += _UNMODELLED_SPEED**2 * np.eye(3)
     valid = located & (table.position_counts[:count] > 1) & (table.ids[:count] > 0)
     # The camera's own motion, v_c and omega, adds -v_c - omega x p to a relative velocity.
     seconds, to_optical = max(view.time - earlier.time, 1) / 1e9, view.matrix[:3, :3].T
@@ -359,7 +309,7 @@ def _report(table: _TrackTable, located: Bools, earlier: Viewpoint, view: Viewpo
     unseen_for = (view.time - table.last_seen) / 1e9
     objects = Objects(
         ids=table.ids,
-        class_ids=table.class_vectors.argmax(axis=1),
+        class_ids=table.class_probabilities.argmax(axis=1),
         existences=table.existences,
         positions=means[:, :3],
         velocities=means[:, 3:],
