@@ -53,10 +53,12 @@ class Points(NamedTuple):
         """Bring a scan into the level frame. Misses, as NaN or as zeros, fall away."""
         transform = (to_level @ scan.to_optical[:3]).astype(np.float32)
         # A matrix product would wake BLAS's threads, and einsum is slow on interleaved axes.
-        rotated = np.einsum("jk,kn->jn", transform[:, :3], np.ascontiguousarray(scan.points.T))
-        x, y, z = rotated + transform[:, 3:]
+        points = np.einsum("jk,kn->jn", transform[:, :3], np.ascontiguousarray(scan.points.T))
+        returned = (points[0] != 0) | (points[2] != 0)
+        points += transform[:, 3:]
+        x, y, z = points
         in_view = (z > _NEAREST_M) & (np.maximum(np.abs(x), np.abs(y)) < _MAX_SLOPE * z)
-        kept = np.flatnonzero(in_view & ((rotated[0] != 0) | (rotated[2] != 0)))
+        kept = np.flatnonzero(in_view & returned)
         # Sixteen bits resolve a tenth of a pixel, and take a radix sort.
         columns = (x[kept] / z[kept] * (30_000 / _MAX_SLOPE)).astype(np.int16)
         kept = kept[np.argsort(columns, kind="stable")]
@@ -69,11 +71,11 @@ class Points(NamedTuple):
         """Return those between these shares of a box's width, and of its height."""
         left, top, right, bottom = box
         sides = np.array([left + share * (right - left) for share in columns], np.float32)
-        first, last = self.across.searchsorted(sides)
+        first, last = self.across.searchsorted(sides).tolist()
         high, low = (top + share * (bottom - top) for share in rows)
         down = self.down[first:last]
-        kept = (down > high) & (down < low)
-        return Points(self.across[first:last][kept], down[kept], self.depths[first:last][kept])
+        kept = first + ((down > high) & (down < low)).nonzero()[0]
+        return Points(self.across[kept], self.down[kept], self.depths[kept])
 
 
 class Surfaces(NamedTuple):
@@ -129,7 +131,7 @@ class Ranger:
         checked[np.flatnonzero(checked)[_CHECKS_PER_FRAME:]] = False
         for index, box in enumerate(rays.slopes.tolist()):
             depths = points.inside(box, _COLUMNS, _ROWS).depths - _INSET_M
-            found[index] = _surface(depths, priors[index], variances[index])
+            found[index] = _surface(depths, float(priors[index]), float(variances[index]))
             if checked[index]:
                 depth = priors[index] if np.isnan(found[index]) else found[index]
                 if offsets := _offsets(points, box, depth):
