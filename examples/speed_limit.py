@@ -16,6 +16,7 @@ from udet_ros.msg import TrackArray, UncertainDetectionArray
 
 TOP_SPEED, BRAKING, MARGIN, HALF_LANE = 14.0, 3.0, 3.0, 1.8  # m/s, m/s^2, m, m
 WORST_VARIANCE, SILENCE = 0.005, 0.5  # The heatmap's mean that halves the speed; seconds.
+SCENERY = {"traffic light", "stop sign"}  # Classes of your own detector that are no obstacles.
 BY_STATE = {"ok": TOP_SPEED, "degraded": TOP_SPEED / 2, "blind": 0.0, "stale": 0.0}
 
 
@@ -24,10 +25,7 @@ class SpeedLimit(Node):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("speed_limit")
-        self.limits = {
-            "detections": (0.0, 0.0),
-            "heatmap": (0.0, 0.0),
-        }  # A speed, and when it came.
+        self.limits = {"detections": (0.0, 0.0), "heatmap": (0.0, 0.0)}  # A speed, and its time.
         self.publisher = self.create_publisher(Float32, "speed_limit", 1)
         self.create_subscription(
             UncertainDetectionArray, "uncertain_detections", self.detections, 1
@@ -40,7 +38,7 @@ class SpeedLimit(Node):  # type: ignore[misc]
         """A detection that has no position has no track, and may be right ahead."""
         limit = BY_STATE[message.state]
         for found in message.detections:
-            if not found.position_valid:
+            if not found.position_valid and found.label not in SCENERY:
                 limit = min(limit, (1 - found.score) * TOP_SPEED)
         self.limits["detections"] = limit, time.monotonic()
 

@@ -20,7 +20,7 @@ from udet_ros.structures.letterbox import Letterbox
 from udet_ros.uncertainty.estimates import class_variances, estimate
 from udet_ros.uncertainty.heatmap import grid_shape, map_shape, rasterise, smoothed
 from udet_ros.uncertainty.miss_map import at_map_size, box_coverages, miss_features, miss_map
-from udet_ros.uncertainty.ood import OodDetector, View, local_contrast
+from udet_ros.uncertainty.ood import LEAST_LOGITS, OodDetector, View, local_contrast
 from udet_ros.uncertainty.outer_boxes import Margin
 from udet_ros.uncertainty.redundancy import Clusters, cluster, foreground
 from udet_ros.utils.arrays import Bools, Floats, Image, check_image
@@ -174,7 +174,7 @@ class Detector:
         probabilities = miss_map(features, weights, bias, covered, letterbox.image_size)
         if raw.view and raw.view.is_blocked:
             logits = at_map_size(letterbox.content(raw.maps["blocked"]), letterbox.image_size)
-            probabilities[logits > 0] = 1
+            probabilities[logits > LEAST_LOGITS["blocked"]] = 1
         return probabilities
 
     def _heatmap(self, raw: RawOutput) -> Floats | None:

@@ -9,7 +9,7 @@ from udet_ros.backends.devices import Runtime
 from udet_ros.calibration.calibrate import calibrate, require_frames
 from udet_ros.datasets.frames import LabelledFrame
 from udet_ros.detector import Detector, RawOutput
-from udet_ros.evaluation.inference import Progress, by_dataset, read_images, spread, uncut_results
+from udet_ros.evaluation.inference import Progress, by_dataset, infer_frames, spread, uncut_results
 from udet_ros.evaluation.result import EvaluationResult
 from udet_ros.io.images import read_image
 from udet_ros.models.ssd.file import Model
@@ -49,7 +49,7 @@ def _quantise_if_accurate(
     """Return the model in int8 if that keeps its AP, or else in float; and its outputs."""
     plain = model.updated(int8={}, calibration=model.header.calibration.updated(methods={}))
     detector = Detector.of(plain, settings)
-    outputs = _infer(detector, frames, progress)
+    outputs = infer_frames(detector, frames, progress)
     on_cpu = settings.model_copy(update={"device": "cpu"})
     if Runtime.choose(on_cpu, allow_int8=True).precision != "int8":
         return plain, outputs
@@ -61,7 +61,7 @@ def _quantise_if_accurate(
     ]
     quantised = plain.updated(int8=measure_inputs(Network.of(plain), inputs))
     int8_detector = Detector.of(quantised, on_cpu)
-    int8_outputs = _infer(int8_detector, frames, progress)
+    int8_outputs = infer_frames(int8_detector, frames, progress)
     float_ap = _weighted_ap(detector, frames, outputs)
     int8_ap = _weighted_ap(int8_detector, frames, int8_outputs)
     accurate = float_ap - int8_ap <= MAX_INT8_LOSS
@@ -77,14 +77,6 @@ def _quantise_if_accurate(
         )
         return quantised, outputs
     return quantised, int8_outputs
-
-
-def _infer(
-    detector: Detector, frames: Sequence[LabelledFrame], progress: Progress
-) -> list[RawOutput]:
-    return [
-        detector.infer(image) for image in read_images(frames, progress, detector.model.backend)
-    ]
 
 
 def _weighted_ap(

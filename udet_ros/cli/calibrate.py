@@ -83,21 +83,19 @@ def _calibrate_imported(options: shared.Options, settings: Settings) -> None:
     from udet_ros.calibration.calibrate import calibrate, require_frames
     from udet_ros.datasets.splits import check_labels, read_split
     from udet_ros.detector import Detector
-    from udet_ros.evaluation.inference import read_images
+    from udet_ros.evaluation.inference import infer_frames
     from udet_ros.models.imported.source import load_imported, save_calibration
     from udet_ros.models.source import IMPORTED_SUFFIXES
 
     if options.out.suffix.lower() in IMPORTED_SUFFIXES:
         raise UdetError(f"a calibration is not {options.out.suffix}; end --out in .safetensors")
     source, present = load_imported(options.model, settings)
-    sizes, split = (
-        _read_sizes(options.sizes, source.classes),
-        read_split(options.data, options.split),
-    )
+    sizes = _read_sizes(options.sizes, source.classes)
+    split = read_split(options.data, options.split)
     check_labels(split, source.classes)
     require_frames(split.frames)
     detector = Detector(source, present)
-    outputs = list(map(detector.infer, read_images(split.frames, shared.progress, source.backend)))
+    outputs = infer_frames(detector, split.frames, shared.progress)
     fitted = calibrate(detector, split.frames, outputs, sizes, remove_bias=True)
     save_calibration(source, fitted, options.out)
 

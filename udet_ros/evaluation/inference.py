@@ -37,3 +37,10 @@ def uncut_results(detector: Detector, outputs: Iterable[RawOutput]) -> list[Resu
     """Postprocess with no score cut. The maps are left out, since they would fill the memory."""
     uncut = detector.tuned(min_score=0)
     return [replace(uncut.postprocess(output), heatmap=None, miss_map=None) for output in outputs]
+
+
+def infer_frames(
+    detector: Detector, frames: Sequence[LabelledFrame], progress: Progress
+) -> list[RawOutput]:
+    """Return each frame's output before calibration."""
+    return list(map(detector.infer, read_images(frames, progress, detector.model.backend)))

@@ -14,6 +14,8 @@ MAX_CLASS_VARIANCE = 0.25
 UNKNOWN_VARIANCE = 1e9
 """What stands for a quantity that was not measured. Zero would claim certainty."""
 
+MAX_CANDIDATES = 1024
+"""Of a frame. A source passes on only its best."""
 MIN_PROBABILITY = 0.02
 """Candidates below this are background: they neither make nor support a detection."""
 

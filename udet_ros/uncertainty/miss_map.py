@@ -50,10 +50,9 @@ def miss_features(
     down *= found.scores[:, None]
 
     def log_presence(marks: Bools) -> Floats:
-        floor = np.full((rows, columns), _LEAST_PRESENCE, np.float32)
-        if not marks.any():
-            return np.log(floor)
-        return np.log(cv2.gemm(down[marks], across[marks], 1, floor, 1, flags=cv2.GEMM_1_T))
+        # Row by row, since one large matrix product would wake BLAS's threads.
+        presence = np.ascontiguousarray(down[marks].T)[:, None] @ across[marks]
+        return np.log(presence[:, 0] + _LEAST_PRESENCE)
 
     confident = log_presence(covering)
     return {

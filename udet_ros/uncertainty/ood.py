@@ -23,7 +23,7 @@ _MIN_CONTRAST = 3.0
 """Grey levels. An image with less local contrast than this shows nothing."""
 _MAX_BLOCKED = 0.05
 _MAX_INVERTED = 0.3
-_LEAST_LOGITS = {"blocked": 0, "inverted": -2.5}
+LEAST_LOGITS = {"blocked": 0, "inverted": -2.5}
 """From which a cell counts. Few training tiles are inverted, which holds that logit low."""
 
 
@@ -50,7 +50,7 @@ class View(NamedTuple):
         """Count the cells that are marked as each, or return None if there are no such maps."""
         if not all(name in maps for name in cls._fields):
             return None
-        marks = (letterbox.content(maps[name]) > _LEAST_LOGITS[name] for name in cls._fields)
+        marks = (letterbox.content(maps[name]) > LEAST_LOGITS[name] for name in cls._fields)
         return cls(*(float(cells.mean()) for cells in marks))
 
 

@@ -8,12 +8,11 @@ import numpy as np
 from pydantic import ConfigDict, Field, PositiveFloat
 from scipy.special import expit, softmax
 
-from udet_ros.structures.detections import MIN_PROBABILITY, Candidates
+from udet_ros.structures.detections import MAX_CANDIDATES, MIN_PROBABILITY, Candidates
 from udet_ros.utils.arrays import Floats, Ints
 from udet_ros.utils.errors import UdetError
 from udet_ros.utils.schema import Schema
 
-MAX_CANDIDATES = 1024
 STRIDES = ((8, 16, 32), (8, 16, 32, 64))
 """Of the feature pyramids that YOLOs have, in pixels."""
 

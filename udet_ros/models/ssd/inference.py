@@ -8,11 +8,10 @@ from udet_ros.models.ssd.anchors import decode_boxes, decode_variances, make_anc
 from udet_ros.models.ssd.file import Model
 from udet_ros.models.ssd.network import Network
 from udet_ros.models.ssd.quantization import quantise
+from udet_ros.structures.detections import MAX_CANDIDATES
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.heatmap import grid_shape
 from udet_ros.uncertainty.rasteriser import Rasteriser
-
-MAX_CANDIDATES = 1024
 
 
 class InferenceModule(nn.Module):
