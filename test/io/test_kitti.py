@@ -67,6 +67,7 @@ def test_a_bad_line_is_named(tmp_path, line):
         "id,raw_drive\n000000,a\n",
         "\ufeffID; Raw_Drive\r\n0;a \r\n;\r\n",
         "id\traw_drive\n0\ta\n \n",
+        "id,raw_drive\n0.0,a\n",
     ],
 )
 def test_the_table_of_drives_as_spreadsheets_save_it(tmp_path, text):

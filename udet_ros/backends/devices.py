@@ -52,9 +52,7 @@ def _installed(name: str) -> bool:
 
 def _require(name: str) -> None:
     if not _installed(name):
-        raise UdetError(
-            f"the backend {name} is not installed: `pip install {name}`, or see docs/install.md"
-        )
+        raise UdetError(f"the backend {name} is not installed: `pip install {name}`")
 
 
 def _cpu_backend() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from udet_ros.cli import options as shared
 from udet_ros.settings import Settings
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Sizes(Schema):
-    sizes: dict[str, tuple[PositiveFloat, PositiveFloat, PositiveFloat]]
+    sizes: dict[str, tuple[PositiveFloat, PositiveFloat, PositiveFloat]] = Field(min_length=1)
 
 
 def register(commands: shared.Commands) -> None:

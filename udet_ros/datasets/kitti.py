@@ -104,5 +104,5 @@ def _read_table(path: Path) -> dict[str, str]:
         cells = dict(zip(columns, row, strict=False))
         if not (cells.get("id") and cells.get("raw_drive")):
             raise UdetError(f"{path}:{table.line_num}: a row needs both an id and a raw_drive")
-        drives[cells["id"].zfill(6)] = cells["raw_drive"]
+        drives[cells["id"].removesuffix(".0").zfill(6)] = cells["raw_drive"]
     return drives

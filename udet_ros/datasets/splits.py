@@ -55,7 +55,7 @@ def refuse_overlap(split: Split, name: str, others: Iterable[str], use: str) -> 
     if shared := [frame for frame in split.frames if frame.drive in drives]:
         raise UdetError(
             f"the split {name} overlaps {use}: {len(shared)} of its frames, such as "
-            f"{shared[0].image}, are the same images or from the same drives"
+            f"{shared[0].image}, are the same images or from the same drives ({shared[0].drive})"
         )
 
 

@@ -96,7 +96,9 @@ def _opencv_values(path: Path, text: str) -> dict[str, Any]:
             elif node.isString():
                 values[name] = node.string()
     except (cv2.error, SystemError, AttributeError) as error:
-        raise UdetError(f"{path} is a damaged OpenCV file") from error
+        raise UdetError(
+            f"{path} is a damaged OpenCV file, or has lines above its header"
+        ) from error
     if values.get("fisheye_model"):
         values["distortion_model"] = "equidistant"
     return values
