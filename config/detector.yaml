@@ -4,7 +4,7 @@
     model: ""
     cameras: ""  # or [front, rear], and then for example `front: {camera_height: 1.4}`
     image_transport: raw
-    warm_up_sizes: [1242x375, 1280x720, 640x480]
+    warm_up_sizes: ""  # or [1280x720, 640x480]
     stale_after: 0.7
     autostart: true
 

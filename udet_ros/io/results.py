@@ -1,10 +1,11 @@
 """Writing scenes to a folder: as JSON lines, KITTI results, pictures, a video and a bag."""
 
-import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
 
 from udet_ros.io.images import write_image
 from udet_ros.io.kitti import result_line
@@ -109,8 +110,9 @@ def result_writer(
 
 @contextmanager
 def _json_writer(path: Path) -> Iterator[Write]:
-    with path.open("w") as lines:
-        yield lambda scene: print(json.dumps(scene_record(scene)), file=lines)
+    with path.open("wb") as lines:
+        # The standard library's encoder is ten times as slow on floats.
+        yield lambda scene: lines.writelines([to_json(scene_record(scene)), b"\n"])
 
 
 def _kitti_writer(folder: Path) -> Write:

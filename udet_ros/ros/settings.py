@@ -27,10 +27,10 @@ class NodeSettings(Schema):
         default="raw", description="raw subscribes to image, and compressed to image/compressed."
     )
     warm_up_sizes: tuple[Annotated[str, Field(pattern=r"^\d+x\d+$")], ...] = Field(
-        default=("1242x375", "1280x720", "640x480"),
+        default=(),
         max_length=MAX_CAMERAS,
-        description="Image sizes, in pixels, to compile for at start-up. Larger images of the "
-        "same aspect ratio share the compiled network. Any other size compiles on its first frame.",
+        description="Image sizes, such as 1280x720, to compile for before activation. Images of "
+        "the same aspect ratio share the compiled network. Any other compiles on its first frame.",
     )
     stale_after: float = Field(
         default=0.7,

@@ -126,13 +126,16 @@ class Network(nn.Module):
         return pyramid
 
     def _narrow(self) -> None:
+        if not self.architecture.channels:
+            return
         for name, count in self.architecture.channels.items():
             chain = Chain.starting_at(self, name)
             chain.keep(torch.arange(min(count, chain.reader.in_channels)))
-            try:
-                self.eval()(torch.zeros(1, 3, 128, 128))
-            except RuntimeError as error:
-                raise UdetError(f"channels: more than one layer reads {name}") from error
+        try:
+            self.eval()(torch.zeros(1, 3, 128, 128))
+        except RuntimeError as error:
+            names = " or ".join(self.architecture.channels)
+            raise UdetError(f"channels: more than one layer reads {names}") from error
 
     def _head(self, anchors: int) -> nn.Conv2d:
         head = nn.Conv2d(self.architecture.width, sum(self.output_sizes) * anchors, 1)
