@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -118,3 +120,20 @@ def test_a_region_grows_with_the_confidence_but_a_far_one_never_reaches_the_came
     narrow, wide = (regions(objects, np.eye(4)[:2], np.zeros(2), c)[0] for c in (0.9, 0.99))
     assert all(cv2.pointPolygonTest(wide.astype("f4"), p.tolist(), False) > 0 for p in narrow)
     assert 5 < wide[:, 0].min() < 20
+
+
+def test_a_faster_camera_confirms_no_weaker_detections(detector):
+    found = replace(detections_of([600, 150, 700, 230]), scores=np.array([0.15]))
+    for rate_hz in (10, 60):
+        pipeline = Pipeline(detector)
+        for number in range(rate_hz):
+            frame = Frame(NO_PIXELS, (number + 1) * 10**9 // rate_hz, camera=pinhole())
+            assert pipeline.build_scene(frame, result_of(found)).tracks.ids[0] == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_noise_in_the_range_does_not_pull_a_distant_track_toward_the_camera(detector, seed):
+    scenes = drive(detector, lambda t: (5 * t, 0, 0), lambda _: (75, 2), count=40, seed=seed)[10:]
+    filtered = [scene.objects.positions[0, 0] - scene.frame.pose.matrix[0, 3] for scene in scenes]
+    measured = [scene.positions.centres[0, 2] for scene in scenes]
+    assert np.mean(filtered) == pytest.approx(np.mean(measured), rel=0.04)

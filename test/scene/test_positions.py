@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from support import (
 
 from udet_ros.datasets.splits import read_split
 from udet_ros.io.images import read_image
+from udet_ros.io.sources import open_source
 from udet_ros.models.ssd.file import Model
 from udet_ros.pipeline import Pipeline
 from udet_ros.scene.localization import Localizer
@@ -262,3 +264,10 @@ def test_real_positions_survive_rescaling_and_cropping(detector, data, zoom, lef
             shifts += list(gaps / after[:, 2])
     assert len(shifts) > 15
     assert np.median(shifts) < 0.06
+
+
+def test_the_lidar_of_a_real_drive_is_never_called_misaligned(detector, data):
+    drive, pipeline = data / "kitti_raw/2011_09_26/2011_09_26_drive_0005_sync", Pipeline(detector)
+    scenes = list(map(pipeline, islice(open_source(drive).frames(), 30)))
+    assert [scene.warnings for scene in scenes] == [[]] * 30
+    assert all(scene.positions.ranged.any() for scene in scenes)

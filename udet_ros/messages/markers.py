@@ -17,6 +17,8 @@ _DELETE_ALL = 3
 _UNTURNED = Rotation.identity()
 _COASTING_OPACITY = 0.4
 _SHORTEST_ARROW_M = 0.3
+_SOLID_HALF_AXIS_M = 4.0
+"""A longer ellipse fades, so that those of distant objects do not hide the near ones."""
 
 
 def no_markers(factory: MessageFactory, header: Any) -> Any:
@@ -76,7 +78,8 @@ def markers(factory: MessageFactory, _header: Any, scene: Scene) -> Any:
 
         up = bases[i, :, 2]
         base, disc = centre - up * (height / 2 - 0.1), (*2 * half_axes[i], 0.05)
-        add(i, _CYLINDER, "ellipses", base, disc, ellipse_rotations[i], alpha=0.8)
+        opacity = 0.8 * min(_SOLID_HALF_AXIS_M / float(half_axes[i, 0]), 1)
+        add(i, _CYLINDER, "ellipses", base, disc, ellipse_rotations[i], alpha=opacity)
 
         # RViz draws a space several letters wide, so the label has none.
         label = situation.classes[objects.class_ids[i]]

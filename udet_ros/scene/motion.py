@@ -18,10 +18,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from udet_ros.scene.kalman import KalmanFilters, constant_velocity
+from udet_ros.structures.gaussians import squared_distances
 from udet_ros.utils.arrays import Floats
 
 _DRIFT_PER_S = 0.3
 _LASTING_SHARE = 0.8
+_MAX_RESIDUAL = 2.0
+"""In deviations of z. A larger z - p is mostly a wrong match, and is shortened to this."""
 _UNMODELLED_SPEED = 0.15
 """In m/s. It is added to the deviation of each reported velocity."""
 _SWITCHES_PER_S = 0.05
@@ -110,7 +113,9 @@ class MotionFilters(NamedTuple):
         covariances = self.covariances - gains @ cross
         covariances = (covariances + covariances.swapaxes(2, 3)) / 2
         updated = MotionFilters(means, covariances, weights, noise, self.residuals)
-        return updated._replace(residuals=centres - updated.centres)
+        residuals = centres - updated.centres
+        sizes = np.sqrt(squared_distances(residuals, noise))
+        return updated._replace(residuals=residuals / np.maximum(sizes / _MAX_RESIDUAL, 1)[:, None])
 
     def estimates(self) -> KalmanFilters:
         """Return each object's position and velocity, with the errors that last."""

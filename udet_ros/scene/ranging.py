@@ -138,7 +138,9 @@ class Ranger:
                     self._offsets.append(offsets)
         if len(self._offsets) >= _MIN_CHECKED_OBJECTS:
             across, down = np.median(self._offsets, axis=0)
-            if abs(across) > _MAX_ACROSS or not _TOP_GAPS[0] < down < _TOP_GAPS[1]:
+            # The first few are all of one or two objects, whose own shapes bias them.
+            limit = _MAX_ACROSS * (1 + _MIN_CHECKED_OBJECTS / len(self._offsets))
+            if abs(across) > limit or not _TOP_GAPS[0] < down < _TOP_GAPS[1]:
                 warning = "the points do not line up with the boxes; check the sensors' transform"
                 return Surfaces(np.full(len(priors), np.nan), warning)
         return Surfaces(found, "")

@@ -12,7 +12,7 @@ FULL_SCALE = 0.01
 """The class variance at the top of the colour scale. It is the same in every frame."""
 
 _MAX_OPACITY = 0.6
-_OUTER_OPACITY, _WEAK_OPACITY = 0.22, 0.5
+_OUTER_OPACITY, _WEAK_OPACITY = 0.13, 0.5
 _ALARM = (40, 40, 220)
 
 # Look-up tables over 256 levels of heat: blended = image * transmission / 255 + tint.

@@ -54,6 +54,8 @@ def draw_top_down(scene: Scene, height: int) -> Image:
         colour, axes = class_colour(class_id), np.ceil(halves.clip(max=1e3) * per_metre).astype(int)
         outline = np.array([pixel(corner) for corner in region], np.int32)
         cv2.polylines(picture, [outline], True, _KEEP_OUT, 1, cv2.LINE_AA)
+        if np.linalg.norm(centre) > SHAPE[1] * CELL_M:
+            continue  # Only the tip of its ellipse would show.
         degrees = -90 - math.degrees(angle)
         cv2.ellipse(picture, pixel(centre), axes.tolist(), degrees, 0, 360, colour, 1, cv2.LINE_AA)
         ahead = pixel(centre + ARROW_S * velocity)
