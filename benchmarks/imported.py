@@ -45,10 +45,12 @@ def _sets(mixture: Path, split: str, limit: int) -> dict[str, list[LabelledFrame
 
 def _accuracy(path: Path, mixture: Path, limit: int) -> None:
     plain, theirs = Detector.load(path, device="cpu"), rivals.exported(path)
-    frames = [frame for part in _sets(mixture, "calib", limit).values() for frame in part]
-    outputs = [plain.infer(read_image(frame.image)) for frame in frames]
-    fitted = Detector(plain.model, calibrate(plain, frames, outputs, {}, remove_bias=True))
+    for_calibration = _sets(mixture, "calib", limit)
     for name, frames in _sets(mixture, "val", limit).items():
+        # Each set is calibrated on its own, as a user's camera is.
+        own = for_calibration[name]
+        outputs = [plain.infer(read_image(frame.image)) for frame in own]
+        fitted = Detector(plain.model, calibrate(plain, own, outputs, {}, remove_bias=True))
         print(f"{name}, {len(frames)} frames")
         outputs = [plain.infer(read_image(frame.image)) for frame in frames]
         results = uncut_results(plain, outputs)
