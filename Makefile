@@ -15,8 +15,9 @@ unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH
 demo: setup
 	$(BIN)/python examples/demo/run.py
 
+# Two processes of one thread each are quicker than one process of two.
 test: lint
-	$(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 # Needs no ROS and no .venv: only a Python with `pip install '.[test,benchmarks]'`.
 gpu:

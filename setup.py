@@ -121,6 +121,7 @@ setup(
             "psutil>=7.2",
             "pyroute2>=0.9",
             "pytest>=8.4",  # Not 9, under which the launch_testing of ROS 2 Jazzy does not load.
+            "pytest-xdist>=3.9",
             "ruff>=0.17",
             "scipy-stubs",
             "types-psutil",

@@ -138,8 +138,9 @@ class Pipeline:
         """Do all that follows detection."""
         settings = self.settings  # Another thread may replace them, so they are read once.
         size = result.image_size
-        if settings.mask:
-            hidden = _mask(settings.mask).hides(result.detections.boxes, size)
+        mask = _mask(settings.mask) if settings.mask else None
+        if mask:
+            hidden = mask.hides(result.detections.boxes, size)
             result = replace(result, detections=result.detections[~hidden])
 
         camera, localization_error = None, ""
@@ -149,7 +150,7 @@ class Pipeline:
                 raise UdetError("there is no camera calibration")
             camera = _camera_model(frame.camera, size, _RECTIFIED[settings.optics])
             positions = self._localizer(
-                result.detections, size, camera, frame.extrinsics, frame.ranges
+                result.detections, size, camera, frame.extrinsics, frame.ranges, mask
             )
         except UdetError as error:
             positions, localization_error = Positions.unknown(len(result.detections)), str(error)

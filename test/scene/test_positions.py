@@ -126,6 +126,23 @@ def test_a_cut_box_a_doubtful_class_and_a_loose_box_each_widen_it():
     assert spread(detections_of(plain.boxes, 15)) > 2 * spread(plain)
 
 
+@pytest.mark.parametrize(("height", "z"), [(1.0, 8), (1.0, 12), (1.25, 10), (1.25, 20)])
+def test_a_child_is_not_taken_for_an_adult_further_away(height, z):
+    sides = np.multiply((0.38, 1, 0.48), height)
+    placed = locate(box_of(cuboid_corners(1, z, sides=sides)), class_id=3)
+    assert is_inside_its_ellipse(placed, 1, z)
+    assert placed.centres[0, 2] < 1.35 * z
+
+
+def test_a_car_whose_wheels_the_bonnet_hides_is_near(detector):
+    box = box_of(cuboid_corners(0, 9)).clip(max=(1242, 375, 1242, 300))
+    settings = CameraSettings(mask="0,0.8 1,0.8 1,1 0,1", camera_height=1.65)
+    frame = Frame(np.zeros((0, 0, 3), np.uint8), camera=pinhole())
+    scene = Pipeline(detector, settings).build_scene(frame, result_of(detections_of(box)))
+    assert is_inside_its_ellipse(scene.positions, 0, 9)
+    assert scene.positions.centres[0, 2] < 10 < locate(box).centres[0, 2]
+
+
 @pytest.mark.parametrize(("x", "z"), [(2.4, 3.1), (-3, 2.5), (3.5, 5), (0, 4.5), (-4, 4)])
 def test_a_car_that_the_border_cuts_is_near(x, z):
     placed = locate(box_of(cuboid_corners(x, z)))

@@ -20,9 +20,15 @@ from scipy.special import ndtr
 
 from udet_ros.utils.arrays import Bools, Floats
 
-_ANGLES = np.radians([0, 12, 35, 62, 90, 118, 145, 168])
-_HEADING_PRIOR = np.array([0.58, 0.09, 0.04, 0.03, 0.1, 0.03, 0.04, 0.09])
+_ANGLES = np.radians([0, 12, 35, 62, 90, 118, 145, 168, 0])
+_HEADING_PRIOR = np.array([0.58, 0.09, 0.04, 0.03, 0.1, 0.03, 0.04, 0.09, 0.07])
 """Most road users lie along the camera's axis or across it. These are KITTI's shares, smoothed."""
+_SCALES = np.array([1.0] * 8 + [0.66])[:, None]
+"""Of the sides, with each heading. The last row is a child, whom only the ground can tell from an
+adult further away."""
+_CHILD_SPREAD = 0.1
+"""Of a child's height, as a share of an adult's."""
+_MAX_CHILD_WIDTH_M = 0.9
 _UX, _UZ = np.sin(_ANGLES)[:, None], np.cos(_ANGLES)[:, None]
 _STEPS = np.linspace(0, 1, 20)
 
@@ -54,6 +60,11 @@ class Sides(NamedTuple):
     """N x 3."""
     variances: Floats
     """N x 3."""
+
+    @property
+    def may_be_child(self) -> Bools:
+        """N: whether it is as narrow as a person or a rider."""
+        return self.means[:, 0] < _MAX_CHILD_WIDTH_M
 
 
 class Ground(NamedTuple):
@@ -91,14 +102,17 @@ class Posterior(NamedTuple):
     @property
     def extents(self) -> Floats:
         """N x 3: the expected extents along x, y and z."""
-        sin, cos = np.abs([_UX[:, 0], _UZ[:, 0]]) @ self.weights.sum(axis=2).T
+        rows = self.weights.sum(axis=2).T * _SCALES
+        sin, cos = np.abs([_UX[:, 0], _UZ[:, 0]]) @ rows
         width, height, length = self.sides.means.T
-        return np.column_stack([length * sin + width * cos, height, length * cos + width * sin])
+        return np.column_stack(
+            [length * sin + width * cos, height * rows.sum(axis=0), length * cos + width * sin]
+        )
 
     def surface_depths(self, slopes: Floats) -> Floats:
         """Return N x K x D depths at which N rays, of slope x / z, first meet the cuboid."""
         x, _, z = self.centres
-        width, _, length = self.sides.means.T[..., None, None]
+        width, _, length = self.sides.means.T[..., None, None] * _SCALES
         slopes, entries = slopes[:, None, None], []
         for (ax, az), side in (((_UX, _UZ), length), ((_UZ, -_UX), width)):
             rate = slopes * ax + az  # The ray's progress along this axis, for each metre of depth.
@@ -124,8 +138,9 @@ def fit_cuboids(rays: EdgeRays, sides: Sides, ground: Ground) -> Posterior:
     top, bottom = top - ground.pitch, bottom - ground.pitch
     left_noise, top_noise, right_noise, bottom_noise = rays.variances.T[..., None, None]
     left_cut, top_cut, right_cut, bottom_cut = rays.cut.T[..., None, None]
-    width, height, length = sides.means.T[..., None, None]
+    width, height, length = sides.means.T[..., None, None] * _SCALES
     width_noise, height_noise, length_noise = sides.variances.T[..., None, None]
+    height_noise = height_noise + (_SCALES < 1) * (_CHILD_SPREAD * height[:, :1]) ** 2
     floor, floor_noise = ground.heights[:, None, None], ground.variances[:, None, None]
     side_cut, height_cut = left_cut | right_cut, top_cut | bottom_cut
 
@@ -170,6 +185,7 @@ def fit_cuboids(rays: EdgeRays, sides: Sides, ground: Ground) -> Posterior:
     gap = np.maximum(np.abs(x) - half_width, z - half_depth)
     weights *= (gap / _CLEARANCE_M).clip(0.01, 1) ** 2
     weights *= _HEADING_PRIOR[:, None] * (furthest - nearest)
+    weights[~sides.may_be_child, -1] = 0
     # Residuals are in metres and edges are slopes, which takes a Jacobian. Cut objects are mostly
     # beside the vehicle, where a flat prior on the depth leaves no bias.
     weights *= np.where(height_cut, 1, z_squared)

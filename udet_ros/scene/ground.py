@@ -30,6 +30,7 @@ _MEMORY = 0.98
 _FRAME_WEIGHT = 0.15
 """Frames in a row show the same objects, so each counts as only this share of a new one."""
 _SURE_SCORE = 0.5
+_CHILD_DEVIATIONS = 2.0
 
 # A box is in the air if it is near, above the horizon, and this far over the ground.
 _AIRBORNE_M, _AIRBORNE_WITHIN_M = 1.2, 20
@@ -76,6 +77,9 @@ class GroundEstimator:
         bumps = _BUMP_M**2 + (_BUMP_PER_M * depths) ** 2
         design = np.column_stack([np.ones(count), depths, (left + right).clip(-2, 2) / 2 * depths])
         witnesses = whole & (scores >= _SURE_SCORE) & (below_horizon > 0)
+        # Taken for an adult, a child seems to stand far below the ground.
+        sunken = residuals - self._pitch * depths > _CHILD_DEVIATIONS * np.sqrt(errors + bumps)
+        witnesses &= ~(sunken & sides.may_be_child)
         precisions = np.where(witnesses, 1 / (errors + bumps), 0)
         information, vector = (design.T * precisions) @ design, (precisions * residuals) @ design
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from udet_ros.scene.cuboids import EdgeRays, Sides, fit_cuboids
 from udet_ros.scene.ground import GroundEstimator
+from udet_ros.scene.mask import Mask
 from udet_ros.scene.ranging import Points, Ranger, depth_scan, update
 from udet_ros.structures.boxes import OUTWARD, edge_scales
 from udet_ros.structures.calibration import RangeCalibration, SizePrior
@@ -97,6 +98,7 @@ class Localizer:
         camera: CameraModel,
         extrinsics: Extrinsics | None,
         ranges: Scan | Depth | None = None,
+        mask: Mask | None = None,
     ) -> Positions:
         """Locate the detections of the camera's next image, which has this width and height."""
         if not self._has_prior.any():
@@ -104,6 +106,8 @@ class Localizer:
         extrinsics = extrinsics or LEVEL
         to_level = extrinsics.optical_to_level
         rays, in_view = _edge_rays(detections, size, camera, to_level)
+        if mask:
+            rays.cut[:, 3] |= mask.hides_feet(detections.boxes, size)
         sized = in_view & self._has_prior[detections.class_ids]
         sides = self._sides(detections)
         scores = np.where(sized, detections.scores, 0)

@@ -8,6 +8,8 @@ from udet_ros.utils.arrays import Bools, Floats
 
 _RASTER = 512
 """The polygons are drawn on a square of this many cells a side."""
+_FOOT_GAP = 0.01
+"""Of the image's height: how far above the mask such a box may end."""
 
 
 class Mask:
@@ -31,3 +33,10 @@ class Mask:
         inside = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         hidden: Bools = 2 * inside > (right - left) * (bottom - top)
         return hidden
+
+    def hides_feet(self, boxes: Floats, size: tuple[int, int]) -> Bools:
+        """Mark the boxes that end at the mask, behind which their objects may go on."""
+        below = boxes.copy()
+        below[:, 1] = boxes[:, 3] + _FOOT_GAP * size[1]
+        below[:, 3] = below[:, 1] + 1
+        return self.hides(below, size)
