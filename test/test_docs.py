@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from support import udet
 
 from udet_ros import __version__
 from udet_ros.cli.main import build_parser
 from udet_ros.io.images import write_image
 from udet_ros.messages.outputs import OUTPUTS
+from udet_ros.models.imported.layout import Layout
 from udet_ros.ros.settings import NodeSettings
 from udet_ros.settings import CameraSettings, Settings
 from udet_ros.utils.files import SHARE, read_yaml
@@ -74,3 +76,11 @@ def test_the_rviz_layout_shows_the_nodes_topics_with_displays_of_their_type():
 @pytest.mark.parametrize("name", ["setup.py", "package.xml", "CHANGELOG.md"])
 def test_the_version_is_the_same_everywhere(name):
     assert __version__ in (SHARE / name).read_text()
+
+
+def test_the_layout_of_an_onnx_detector_is_shown_with_every_field_at_its_default():
+    (block,) = blocks(SHARE / "docs/own-detector.md", "yaml")
+    fields = yaml.safe_load(block)
+    del fields["onnx"]
+    assert set(fields) == set(Layout.model_fields)
+    assert Layout(**fields) == Layout(classes=fields["classes"], outputs=fields["outputs"])

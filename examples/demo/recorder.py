@@ -76,7 +76,7 @@ def record(out: Path) -> None:
         print(f"detections:      {node.detections}")
         print(f"latency:         {median:.0f} ms median, {tail:.0f} ms p99")
         make_film(folder / "bag", folder / "video.mp4", folder / "still.png")
-    print(f"wrote video.mp4, still.png and bag/ in {out}")
+    print(f"video:           {out / 'video.mp4'}, with still.png and bag/ beside it")
 
 
 if __name__ == "__main__":

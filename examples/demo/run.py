@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import random
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,10 @@ GET_KITTI = (
     "[synced+rectified data] and [calibration] from https://www.cvlibs.net/datasets/kitti/"
     "raw_data.php, unzip both in one folder, and run\n"
     "  make demo SOURCE=2011_09_26/2011_09_26_drive_0005_sync"
+)
+NEXT = (
+    "Next, for every frame's detections as JSON, with no ROS:\n"
+    "  .venv/bin/udet detect {} --out results --video"
 )
 
 
@@ -86,8 +91,7 @@ def main() -> None:
         sys.exit(f"demo: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-    if not source:
-        print(GET_KITTI)
+    print(NEXT.format(shlex.quote(source)) if source else GET_KITTI)
     sys.exit(code)
 
 

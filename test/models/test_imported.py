@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -9,19 +8,16 @@ import numpy as np
 import onnx
 import onnx_support as graphs
 import pytest
-import yaml
 from onnx_support import BOX, ULTRALYTICS, red_image
 from support import blotches, label_line, needs_onnxruntime, pinhole, udet
 
 from udet_ros import Detector, UdetError
 from udet_ros.io.images import write_image
 from udet_ros.models.imported.coco import COCO, RiderJoiner
-from udet_ros.models.imported.layout import Layout
 from udet_ros.pipeline import Pipeline
 from udet_ros.structures.camera import Frame
 from udet_ros.structures.detections import Candidates
 from udet_ros.structures.transforms import Extrinsics
-from udet_ros.utils.files import SHARE
 
 # Where the car is in a 256x128 image, by how that is fitted into 64x64.
 CENTRED = (BOX - (0, 16, 0, 16)) * 4
@@ -288,11 +284,3 @@ def test_a_user_states_the_size_of_a_new_class(tmp_path, caplog):
     priors = Detector.load(out).calibration.size_priors
     assert priors["Cone"].mean == (0.3, 0.7, 0.4)
     assert 1.6 < priors["person"].mean[1] < 1.9
-
-
-def test_the_manuals_description_has_every_field_at_its_default():
-    (block,) = re.findall(r"```yaml\n(.*?)```", (SHARE / "docs/own-detector.md").read_text(), re.S)
-    fields = yaml.safe_load(block)
-    del fields["onnx"]
-    assert set(fields) == set(Layout.model_fields)
-    assert Layout(**fields) == Layout(classes=fields["classes"], outputs=fields["outputs"])

@@ -27,7 +27,6 @@ def register(commands: shared.Commands) -> None:
 
 def run(options: shared.Options) -> None:
     """Write the network, its decoding and its heatmap as ONNX, checked against PyTorch."""
-    from udet_ros.models.ssd.export import export_onnx
     from udet_ros.models.ssd.file import Model
     from udet_ros.structures.letterbox import Letterbox
     from udet_ros.utils.arrays import check_size
@@ -39,6 +38,8 @@ def run(options: shared.Options) -> None:
     model = Model.load(options.model)
     magnification = model.header.architecture.magnification
     letterbox = Letterbox.fit(width, height, settings.pixel_budget, magnification)
+    from udet_ros.models.ssd.export import export_onnx  # Slow, so the options are checked first.
+
     with atomic_write(options.out) as scratch:
         export_onnx(model, letterbox, scratch)
     sizes = *letterbox.content_size, *letterbox.input_size
