@@ -168,6 +168,8 @@ READERS = {
     "sqlite3 alone": bag("sqlite3", metadata=False),
     "ONNX description": onnx_description,
 }
+RARE_DAMAGE = {"drive": [2461], "MCAP": [464], "sqlite3 alone": [1294]}
+"""The seeds of a number that overflows, an empty message count and a topic with no name."""
 
 
 @pytest.mark.filterwarnings("ignore:no explicit representation of timezones")
@@ -177,9 +179,8 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path, name, caplog):
     paths, read = READERS[name](tmp_path)
     assert read()
     deadline, refused = time.monotonic() + float(os.environ.get("UDET_FUZZ_SECONDS", "0")), 0
-    for seed in itertools.takewhile(
-        lambda n: n < 60 or time.monotonic() < deadline, itertools.count()
-    ):
+    seeds = itertools.takewhile(lambda n: n < 60 or time.monotonic() < deadline, itertools.count())
+    for seed in itertools.chain(RARE_DAMAGE.get(name, ()), seeds):
         rng = random.Random(seed)
         path = rng.choice(paths)
         whole = path.read_bytes()

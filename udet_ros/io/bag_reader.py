@@ -60,7 +60,10 @@ class Bag:
         """Count a part's messages from its index. Return why that failed, or an empty string."""
         try:
             with _reader(part) as reader:
-                found = [((link.topic, link.msgtype), link.msgcount) for link in reader.connections]
+                found = [
+                    ((str(link.topic), str(link.msgtype)), int(link.msgcount))
+                    for link in reader.connections
+                ]
         except Exception as error:  # rosbags raises errors of any type on a damaged file.
             return str(error) or type(error).__name__
         for key, count in found:

@@ -72,7 +72,7 @@ def _sqlite(path: Path) -> Iterator[Record]:
             "SELECT name, type, timestamp, data FROM messages CROSS JOIN topics "
             "ON topic_id = topics.id ORDER BY messages.id"
         )
-        yield from (Record(*row) for row in rows)
+        yield from (Record(str(topic), str(kind), *rest) for topic, kind, *rest in rows)
 
 
 def _ros1(path: Path) -> Iterator[Record]:

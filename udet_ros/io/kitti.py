@@ -98,7 +98,9 @@ class CalibrationFile:
 
     def rotation(self, name: str) -> Rotation:
         """Return the named 3 x 3 matrix as a rotation."""
-        matrix = self.matrix(name, 3, 3)
+        return self._as_rotation(self.matrix(name, 3, 3), name)
+
+    def _as_rotation(self, matrix: Floats, name: str) -> Rotation:
         if np.linalg.det(matrix) <= 0:
             raise UdetError(f"{self._path}: {name} is not a rotation")
         return Rotation.from_matrix(matrix)
@@ -111,9 +113,8 @@ class CalibrationFile:
         """Return the lidar's pose in camera 2's optical frame, from an object or tracking file."""
         object_set = "Tr_velo_to_cam" in self._lines
         matrix = self.matrix("Tr_velo_to_cam" if object_set else "Tr_velo_cam", 3, 4)
-        to_camera_0 = RigidTransform.from_components(
-            matrix[:, 3], Rotation.from_matrix(matrix[:, :3])
-        )
+        rotation = self._as_rotation(matrix[:, :3], "the lidar's transform")
+        to_camera_0 = RigidTransform.from_components(matrix[:, 3], rotation)
         rectify = self.rotation("R0_rect" if object_set else "R_rect")
         return RigidTransform.from_components(camera_offset(self.camera()), rectify) * to_camera_0
 

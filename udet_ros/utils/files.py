@@ -1,7 +1,6 @@
 """Reading users' text files, and writing files that are whole or absent."""
 
 import json
-import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -20,6 +19,8 @@ SHARE = next(
     if (folder / "msg" / "UncertainDetection.msg").is_file()
 )
 """Where `config/`, `launch/` and `msg/` are: the checkout, or the installation's share folder."""
+_MAX_NUMBER = 1e15
+"""Products of larger ones could overflow."""
 
 
 def read_text(path: Path) -> str:
@@ -43,8 +44,8 @@ def read_numbers(place: str, fields: Iterable[str]) -> list[float]:
         numbers = [float(field) for field in fields]
     except ValueError as error:
         raise UdetError(f"{place}: {error}") from error
-    if not all(map(math.isfinite, numbers)):
-        raise UdetError(f"{place}: a value is not a finite number")
+    if not all(abs(number) < _MAX_NUMBER for number in numbers):
+        raise UdetError(f"{place}: a value is not a finite number below {_MAX_NUMBER:g}")
     return numbers
 
 
