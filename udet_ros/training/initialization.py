@@ -13,7 +13,15 @@ from udet_ros.training.recipe import Recipe
 from udet_ros.utils.errors import UdetError
 
 _PRUNING_MOSAICS = 24
-_FREE_TO_CHANGE = ("classes", "channels", "magnification", "maps", "anchors", "tower_kernels")
+_FREE_TO_CHANGE = (
+    "classes",
+    "channels",
+    "magnification",
+    "maps",
+    "anchors",
+    "tower_kernels",
+    "coarse_pass",
+)
 """The fields of `Architecture` in which a fine-tuned model may differ from its start."""
 _RIDGE = 1e-4
 """Of the mean variance. It keeps dead and repeated channels from making the fit singular."""

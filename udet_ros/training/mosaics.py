@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from udet_ros.datasets.frames import LabelledFrame
+from udet_ros.models.ssd.architecture import GREY
 from udet_ros.structures.boxes import areas, edge_scales, shares_inside
 from udet_ros.training.augmentation import block_view, degrade, shade
 from udet_ros.training.labels import Labels
@@ -23,6 +24,8 @@ MAX_OBJECTS = 64
 """In a mosaic. The smallest of any more are ignored."""
 
 _PASTED_HEIGHT_PX = (22, 150)
+_VIEW_HEIGHT_CELLS, _VIEW_ASPECT = (8, 15), (1.2, 2.6)
+_NEAR_VIEWS = 0.8
 _FEATHER = 0.06
 """A pasted tile fades in over this share of its longer side."""
 _HIDING_OPACITY = 0.5
@@ -69,7 +72,7 @@ class Mosaics(Dataset[Batch]):
         height, width, has_maps = recipe.crop_height, recipe.crop_width, recipe.architecture.maps
         mosaic = _Mosaic(height, width, len(recipe.architecture.classes))
         if random.random() < recipe.close_ups:
-            mosaic.place(self.tiles.close_up(width, height, random), 0, 0)
+            self._fill_with_small_views(mosaic, random)
         else:
             for left, top, right, bottom in _layout(height, width, random):
                 if has_maps and random.random() < recipe.inverted:
@@ -85,6 +88,25 @@ class Mosaics(Dataset[Batch]):
             mosaic.block(*block_view(mosaic.image, random))
         mosaic.image = degrade(mosaic.image, random)
         return mosaic.as_batch()
+
+    def _fill_with_small_views(self, mosaic: "_Mosaic", random: np.random.Generator) -> None:
+        """Lay out rows of views as the coarse pass sees them, with padding between them."""
+        mosaic.image[:] = GREY
+        (height, width), top = mosaic.image.shape[:2], 0
+        while top + (rows := CELL * int(random.integers(*_VIEW_HEIGHT_CELLS))) <= height:
+            left = 0
+            while left + rows <= width:
+                columns = min(
+                    round(rows * random.uniform(*_VIEW_ASPECT) / CELL) * CELL, width - left
+                )
+                is_near = random.random() < _NEAR_VIEWS
+                tile = (self.tiles.close_up if is_near else self.tiles.thumbnail)(
+                    columns, rows, random
+                )
+                is_small = edge_scales(tile.labels.boxes)[:, 1] < rows / 3
+                mosaic.place(tile._replace(labels=tile.labels.ignoring(is_small)), left, top)
+                left += columns + CELL
+            top += rows + CELL
 
     def _inverted(self, width: int, height: int, random: np.random.Generator) -> Image:
         """Return pixels that are upside down or, less often, on their side."""

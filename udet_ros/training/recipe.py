@@ -35,7 +35,11 @@ class Recipe(Schema):
         description="Mean people, and pieces of clutter, pasted on a mosaic.",
     )
     close_ups: float = Field(
-        default=0.07, ge=0, le=1, description="The share of mosaics that one near object fills."
+        default=0.07,
+        ge=0,
+        le=1,
+        description="The share of mosaics made of small views, as architecture.coarse_pass sees them, "
+        "most of which one near object fills.",
     )
     blocked: float = Field(
         default=0.12,

@@ -34,7 +34,9 @@ _CLOSE_UP_HEIGHT = (0.8, 2.4)
 _STRETCH = 0.12
 _MIN_SIDE_PX = 3
 _MIN_UPRIGHT_PX = 36
-_MIN_CLOSE_UP_PX = 90
+_MIN_CLOSE_UP_PX = 55
+_UPRIGHT_CLOSE_UPS = 0.5
+"""Their share. People are rarely large, and hard to know without their legs."""
 _MARGIN = 0.07
 """Around a cut-out object, as a share of its height."""
 _CACHE_SHARE = 0.25
@@ -82,7 +84,9 @@ class Tiles:
         )
         # Running totals, to draw from. Large objects stay sharper when they are enlarged.
         self._any, self._upright = weights.cumsum(), (weights * upright).cumsum()
-        self._large = (weights * heights * (heights >= _MIN_CLOSE_UP_PX)).cumsum()
+        large = weights * heights * (heights >= _MIN_CLOSE_UP_PX)
+        self._large = large.cumsum()
+        self._large_upright = (large * (heights > 1.7 * widths)).cumsum()
         sizes = Counter(frame.dataset for frame in frames)
         self._any_frame = np.cumsum([f.dataset.weight / sizes[f.dataset] for f in frames])
         self._cache: dict[int, Image] = {}
@@ -126,14 +130,24 @@ class Tiles:
 
     def close_up(self, width: int, height: int, random: np.random.Generator) -> Tile:
         """Cut a tile that one object fills or overflows, as it does just ahead of the camera."""
-        if not self._large[-1]:
-            return self.scene(width, height, random)
+        totals = self._large_upright if random.random() < _UPRIGHT_CLOSE_UPS else self._large
+        if not totals[-1]:
+            return self.thumbnail(width, height, random)
         size = np.array([width, height])
-        frame, corners = self._draw_object(self._large, random)
+        frame, corners = self._draw_object(totals, random)
         image, sides = self._image(frame), np.ptp(corners, axis=0)
         zoom = height / sides[1] * np.exp(random.uniform(*np.log(_CLOSE_UP_HEIGHT)))
         zoom *= _stretch(random)
-        centre = corners.mean(axis=0) + sides * random.uniform(-0.2, 0.2, 2)
+        centre = corners.mean(axis=0) + sides * random.uniform((-0.2, -0.35), 0.15)
+        return self._cut(
+            frame, image, zoom, _shift(image, zoom, centre, size, random), size, random
+        )
+
+    def thumbnail(self, width: int, height: int, random: np.random.Generator) -> Tile:
+        """Cut a tile that shows the whole height of a frame."""
+        frame, size = _draw(self._any_frame, random), np.array([width, height])
+        image = self._image(frame)
+        zoom, centre = height / len(image) * _stretch(random), np.divide(image.shape[1::-1], 2)
         return self._cut(
             frame, image, zoom, _shift(image, zoom, centre, size, random), size, random
         )

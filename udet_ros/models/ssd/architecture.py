@@ -9,6 +9,9 @@ from udet_ros.utils.schema import Schema
 STRIDES = (8, 16, 32)
 """Input pixels per cell at each pyramid level. Input sides are multiples of the last."""
 
+COARSE_REDUCTION = 6
+"""The coarse pass sees the input this many times smaller."""
+
 GREY = 114
 """ImageNet's mean grey level, which the network takes as zero. It pads inputs."""
 
@@ -58,4 +61,8 @@ class Architecture(Schema):
     maps: bool = Field(
         default=False,
         description="Also predict where road users are, and where the view is blocked or inverted.",
+    )
+    coarse_pass: bool = Field(
+        default=False,
+        description="Also run on a small copy of the input, to find objects that fill the view.",
     )

@@ -1,17 +1,26 @@
 """All of a frame's dense work as one static-shape module, which each back end compiles."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from udet_ros.backends.backend import Precision
 from udet_ros.models.ssd.anchors import decode_boxes, decode_variances, make_anchors
+from udet_ros.models.ssd.architecture import COARSE_REDUCTION, GREY, STRIDES
 from udet_ros.models.ssd.file import Model
-from udet_ros.models.ssd.network import Network
+from udet_ros.models.ssd.network import Network, Predictions
 from udet_ros.models.ssd.quantization import quantise
 from udet_ros.structures.detections import MAX_CANDIDATES
 from udet_ros.uncertainty.attenuation import class_moments
 from udet_ros.uncertainty.heatmap import grid_shape
 from udet_ros.uncertainty.rasteriser import Rasteriser
+
+_MIN_COARSE_HEIGHT_PX = 280
+"""In the input. Below this the full-size pass finds an object, and gives it sharper edges."""
+_RULED_OUT = 30.0
+"""Added to a logit of background."""
 
 
 class InferenceModule(nn.Module):
@@ -43,7 +52,15 @@ class InferenceModule(nn.Module):
         self.network = Network.of(model).to(self._dtype)
         if precision == "int8":
             quantise(self.network, model.header.int8)
-        self.register_buffer("anchors", make_anchors(self._architecture, height, width))
+        anchors = [make_anchors(self._architecture, height, width)]
+        if self._architecture.coarse_pass:
+            self._coarse_shape = [
+                math.ceil(side / COARSE_REDUCTION / STRIDES[-1]) * STRIDES[-1]
+                for side in (height, width)
+            ]
+            anchors.append(COARSE_REDUCTION * make_anchors(self._architecture, *self._coarse_shape))
+        self._fine_count = anchors[0].shape[1]
+        self.register_buffer("anchors", torch.cat(anchors, dim=1))
         self.register_buffer("each_class", torch.eye(len(model.classes) + 1))
         self._count = min(MAX_CANDIDATES, self.anchors.shape[1])
         self.rasteriser = Rasteriser(*grid_shape((width, height)))
@@ -55,6 +72,8 @@ class InferenceModule(nn.Module):
         normalised = self.network.normalise(image.to(self._dtype)).permute(0, 3, 1, 2)
         features = self.network.backbone(normalised)
         predictions = self.network.predict(features, self._height, self._width)
+        if self._architecture.coarse_pass:
+            predictions = self._with_coarse_pass(predictions, image)
         logits = predictions.logits[0]
         boxes = decode_boxes(predictions.offsets[0], self.anchors)
         best = (logits[:-1].amax(dim=0) - logits[-1]).topk(self._count).indices
@@ -85,3 +104,22 @@ class InferenceModule(nn.Module):
             outputs["blocked"] = predictions.view[0, 0]
             outputs["inverted"] = predictions.view[0, 1]
         return outputs
+
+    def _with_coarse_pass(self, fine: Predictions, image: Tensor) -> Predictions:
+        """Append the anchors of a small copy of the image, for large objects only.
+
+        An object that fills the view is wider than the network's receptive field at full size.
+        """
+        step = COARSE_REDUCTION // 2
+        samples = image[:, step // 2 :: step, step // 2 :: step].to(self._dtype).permute(0, 3, 1, 2)
+        small, (rows, columns) = functional.avg_pool2d(samples, 2), self._coarse_shape
+        padding = 0, columns - small.shape[3], 0, rows - small.shape[2]
+        small = self.network.normalise(functional.pad(small, padding, value=GREY))
+        coarse = self.network.predict(self.network.backbone(small), rows, columns)
+        boxes = decode_boxes(coarse.offsets[0], self.anchors[:, self._fine_count :])
+        is_small = (boxes[3] - boxes[1] < _MIN_COARSE_HEIGHT_PX).float()
+        coarse = coarse._replace(
+            logits=coarse.logits + _RULED_OUT * self.each_class[:, -1:] * is_small
+        )
+        joined = (torch.cat(pair, dim=2) for pair in zip(fine[:4], coarse[:4], strict=True))
+        return Predictions._make([*joined, fine.coverage, fine.view])
