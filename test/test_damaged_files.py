@@ -168,8 +168,8 @@ READERS = {
     "sqlite3 alone": bag("sqlite3", metadata=False),
     "ONNX description": onnx_description,
 }
-RARE_DAMAGE = {"drive": [2461], "MCAP": [464], "sqlite3 alone": [1294]}
-"""The seeds of a number that overflows, an empty message count and a topic with no name."""
+RARE_DAMAGE = {"drive": [2461, 4630], "MCAP": [464], "sqlite3 alone": [1294]}
+"""Seeds: a huge number, a focal length of 0, an empty message count and a topic with no name."""
 
 
 @pytest.mark.filterwarnings("ignore:no explicit representation of timezones")

@@ -1,5 +1,4 @@
-# The bundled models' last stage, with --fine-tune after road. Mosaics are as tall as a 16:9 input,
-# without which an object that fills such a view is not learned.
+# The bundled models' fourth stage, with --fine-tune after road. Mosaics are as tall as a 16:9 input.
 batch_size: 4
 crop_height: 512
 crop_width: 896

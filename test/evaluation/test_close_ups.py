@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from support import SEEDS, detections_of, result_of
 
+from udet_ros.datasets.splits import read_split
 from udet_ros.evaluation.close_ups import choose_subject, is_found, magnify
+from udet_ros.io.images import read_image
 from udet_ros.structures.annotations import Annotations
 
 
@@ -40,3 +42,13 @@ def test_the_magnified_box_overflows_the_view_and_still_fits_the_object(group, s
 def test_found_needs_the_group_the_score_and_the_overlap(class_id, score, right, found):
     result = result_of(detections_of([0, 0, right, 100], 1, class_id, score))
     assert is_found(result, np.array([0.0, 0, 100, 100]), "vehicle") == found
+
+
+def test_the_bundled_model_finds_vehicles_that_overflow_the_view(detector, data):
+    random, found = np.random.default_rng(0), []
+    for frame in read_split(data / "kitti", "calib").frames[::4]:
+        image = read_image(frame.image)
+        if (box := choose_subject(frame.objects, "vehicle", image.shape[1::-1])) is not None:
+            view, magnified = magnify(image, box, "vehicle", random)
+            found.append(is_found(detector(view), magnified, "vehicle"))
+    assert np.mean(found) >= 0.9

@@ -57,6 +57,17 @@ def test_each_candidate_is_one_anchors_decoded_prediction(predictions):
         np.testing.assert_allclose(field[:5], values.T[best], rtol=1e-3)
 
 
+def test_the_coarse_pass_adds_only_large_boxes_and_leaves_the_maps_alone():
+    image, settings = blotches(640, 384), Settings(**EAGER | {"pixel_budget": 640 * 384})
+    plain, both = (
+        InferenceEngine(tiny_model(coarse_pass=coarse), settings)(image) for coarse in (False, True)
+    )
+    known = {box.tobytes() for box in plain.candidates.boxes}
+    added = np.array([box for box in both.candidates.boxes if box.tobytes() not in known])
+    assert (added[:, 3] - added[:, 1]).min() >= 280
+    np.testing.assert_array_equal(both.maps["coverage"], plain.maps["coverage"])
+
+
 @pytest.mark.parametrize("backend", ["torch", "openvino"])
 def test_the_maps_reach_the_raw_output_by_name(maps, backend):
     raw = Detector.of(tiny_model(), Settings(**EAGER | {"backend": backend})).infer(IMAGE)

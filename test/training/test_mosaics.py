@@ -66,11 +66,11 @@ def test_pasted_people_are_labelled_where_they_land(tmp_path):
     assert np.median(crowded) > 0.7
 
 
-def test_a_close_up_teaches_an_object_that_overflows_the_view(tmp_path):
-    drawn = samples([white_box(tmp_path, "Car", [400, 150, 520, 250])], close_ups=1)
-    heights = [bottom - top for sample in drawn for _, top, _, bottom in objects(sample)]
-    assert len(heights) == 30
-    assert heights.count(288) >= 8
+def test_close_ups_teach_objects_that_overflow_small_views(tmp_path):
+    for sample in samples([white_box(tmp_path, "Car", [400, 150, 520, 250])], 5, close_ups=1):
+        heights = [bottom - top for _, top, _, bottom in objects(sample)]
+        assert max(heights) <= 112
+        assert sum(height >= 64 and height % 8 == 0 for height in heights) >= 2
 
 
 def test_sets_are_drawn_by_their_weights(tmp_path):

@@ -90,6 +90,10 @@ class CalibrationFile:
             name = f"P_rect_0{number}"
             size = self.matrix(f"S_rect_0{number}", 2).astype(int).tolist()
         projection = self.matrix(name, 3, 4)
+        if np.linalg.matrix_rank(projection[:, :3]) < 3:
+            raise UdetError(
+                f"{self._path}: {name} is not a camera's projection; check its focal lengths"
+            )
         return CameraInfo(
             (size[0], size[1]),
             tuple(projection.ravel().tolist()),
@@ -101,7 +105,7 @@ class CalibrationFile:
         return self._as_rotation(self.matrix(name, 3, 3), name)
 
     def _as_rotation(self, matrix: Floats, name: str) -> Rotation:
-        if np.linalg.det(matrix) <= 0:
+        if not np.isclose(np.linalg.det(matrix), 1, atol=0.1):
             raise UdetError(f"{self._path}: {name} is not a rotation")
         return Rotation.from_matrix(matrix)
 

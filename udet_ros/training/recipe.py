@@ -38,8 +38,8 @@ class Recipe(Schema):
         default=0.07,
         ge=0,
         le=1,
-        description="The share of mosaics made of small views, as architecture.coarse_pass sees them, "
-        "most of which one near object fills.",
+        description="The share of mosaics made of small views, most of which one near object "
+        "fills. They teach architecture.coarse_pass.",
     )
     blocked: float = Field(
         default=0.12,
