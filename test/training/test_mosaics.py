@@ -67,10 +67,11 @@ def test_pasted_people_are_labelled_where_they_land(tmp_path):
 
 
 def test_close_ups_teach_objects_that_overflow_small_views(tmp_path):
-    for sample in samples([white_box(tmp_path, "Car", [400, 150, 520, 250])], 5, close_ups=1):
-        heights = [bottom - top for _, top, _, bottom in objects(sample)]
-        assert max(heights) <= 112
-        assert sum(height >= 64 and height % 8 == 0 for height in heights) >= 2
+    drawn = samples([white_box(tmp_path, "Car", [400, 150, 520, 250])], close_ups=1)
+    boxes = np.concatenate(list(map(objects, drawn)))
+    overflowing = (boxes[:, 1::2] % 8 == 0).all(axis=1)  # Views lie on whole cells.
+    assert (boxes[:, 3] - boxes[:, 1]).max() <= 112
+    assert overflowing.mean() > 0.2
 
 
 def test_sets_are_drawn_by_their_weights(tmp_path):

@@ -91,9 +91,7 @@ class CalibrationFile:
             size = self.matrix(f"S_rect_0{number}", 2).astype(int).tolist()
         projection = self.matrix(name, 3, 4)
         if np.linalg.matrix_rank(projection[:, :3]) < 3:
-            raise UdetError(
-                f"{self._path}: {name} is not a camera's projection; check its focal lengths"
-            )
+            raise UdetError(f"{self._path}: {name} is singular; check its focal lengths")
         return CameraInfo(
             (size[0], size[1]),
             tuple(projection.ravel().tolist()),
