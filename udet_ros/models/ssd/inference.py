@@ -1,5 +1,6 @@
 """All of a frame's dense work as one static-shape module, which each back end compiles."""
 
+import copy
 import math
 
 import torch
@@ -54,6 +55,8 @@ class InferenceModule(nn.Module):
             quantise(self.network, model.header.int8)
         anchors = [make_anchors(self._architecture, height, width)]
         if self._architecture.coarse_pass:
+            # OpenVINO gives wrong int8 results if two convolutions share their weights.
+            self.coarse_network = copy.deepcopy(self.network)
             self._coarse_shape = [
                 math.ceil(side / COARSE_REDUCTION / STRIDES[-1]) * STRIDES[-1]
                 for side in (height, width)
@@ -115,7 +118,7 @@ class InferenceModule(nn.Module):
         small, (rows, columns) = functional.avg_pool2d(samples, 2), self._coarse_shape
         padding = 0, columns - small.shape[3], 0, rows - small.shape[2]
         small = self.network.normalise(functional.pad(small, padding, value=GREY))
-        coarse = self.network.predict(self.network.backbone(small), rows, columns)
+        coarse = self.coarse_network.predict(self.coarse_network.backbone(small), rows, columns)
         boxes = decode_boxes(coarse.offsets[0], self.anchors[:, self._fine_count :])
         is_small = (boxes[3] - boxes[1] < _MIN_COARSE_HEIGHT_PX).float()
         coarse = coarse._replace(
