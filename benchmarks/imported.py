@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,25 @@ from udet_ros.models.imported.graph import Graph
 from udet_ros.settings import Settings
 from udet_ros.structures.detections import MIN_PROBABILITY
 
+_SIZE = (640, 224)
+"""What `predict` makes of a KITTI frame."""
 _SHOWN = ("ap50_vehicle", "ap50_person", "coverage_90", "nll_gain", "calibration_error")
 
 
 def run(options: Namespace) -> None:
-    """Score --onnx on --mixture if both are given. Otherwise time a YOLO11n of random weights."""
+    """Score --onnx on --mixture, or time it alone. With neither, race a random YOLO11n."""
     if options.onnx and options.mixture:
         _accuracy(options.onnx, options.mixture, options.frames)
-    else:
-        _speed([frame.image for frame in kitti_frames(options.data)])
+        return
+    images = [frame.image for frame in kitti_frames(options.data)]
+    if options.onnx:
+        _speed(options.onnx, images, {})
+        return
+    model = rivals.with_candidates("yolo11n", images[0])
+    predict = {"Ultralytics' predict": partial(model.predict, device="cpu", verbose=False)}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        path = model.export(format="onnx", imgsz=_SIZE[::-1], simplify=False)
+        _speed(Path(path), images, predict)
 
 
 def _sets(mixture: Path, split: str, limit: int) -> dict[str, list[LabelledFrame]]:
@@ -78,22 +89,12 @@ def _print(
     print(f"  {title:<26}", *(f"{name} {headline[name]:.3f} " for name in names), flush=True)
 
 
-def _speed(images: Sequence[Any]) -> None:
-    """Both sides see 640x224, which is what `predict` makes of a KITTI frame."""
-    size, model = (640, 224), rivals.with_candidates("yolo11n", images[0])
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        path = Path(model.export(format="onnx", imgsz=size[::-1], simplify=False))
-        detector, graph = Detector.load(path, device="cpu"), Graph(path)
-    network = Runtime.for_graph(Settings(device="cpu")).compile(graph.spec(size, graph.outputs))
-    timings = race(
-        {
-            "the network alone": lambda _: network.run(),
-            "our whole frame": detector,
-            "Ultralytics' predict": lambda image: model.predict(image, device="cpu", verbose=False),
-        },
-        images,
-        rounds=12,
-    )
+def _speed(path: Path, images: Sequence[Any], others: dict[str, Any]) -> None:
+    detector, graph = Detector.load(path, device="cpu"), Graph(path)
+    spec = graph.spec(graph.size or _SIZE, graph.outputs)
+    network = Runtime.for_graph(Settings(device="cpu")).compile(spec)
+    field = {"the network alone": lambda _: network.run(), "our whole frame": detector}
+    timings = race(field | others, images, rounds=12)
     supports = np.mean([detector.infer(image).clusters.supports.sum() for image in images])
     for name, timing in timings.items():
         print(f"{name:<28}{timing}")
