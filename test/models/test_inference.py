@@ -158,7 +158,9 @@ def test_int8_stays_inside_the_error_bars(reference, detector, street):
 
 
 def test_the_heatmap_is_the_variance_of_each_anchors_likeliest_class(street):
-    module = InferenceModule(Model.load(), 640, 256, "float32")
+    model = Model.load()
+    one_pass = model.updated(architecture=model.header.architecture.updated(coarse_pass=False))
+    module = InferenceModule(one_pass, 640, 256, "float32")
     image = torch.from_numpy(street[None, :256])
     logits, noise, offsets, *_ = (p[0] for p in module.network(image.permute(0, 3, 1, 2).float()))
     likeliest = logits.argmax(dim=0, keepdim=True)

@@ -23,7 +23,7 @@ _UNKNOWN_VARIANCE = 1e4
 _ROAD = np.diag([0.04, 0.009, 0.015]) ** 2
 _MOUNTING_ERRORS = np.array([[0.02, 0.005, 0.003], [0.02, 0.06, 0.02], [10, 0.06, 0.02]])
 """Under each hypothesis: the mounting is as stated, it is tilted, or its height is wrong."""
-_LOG_PRIORS, _WRONG_HEIGHT = np.array([0.0, -3, -3]), 2
+_LOG_PRIORS, _WRONG_HEIGHT = np.array([0.0, -3, -5]), 2
 _BUMP_M, _BUMP_PER_M = 0.06, 0.003
 
 _MEMORY = 0.98
