@@ -35,8 +35,9 @@ def test_commands_parse_and_links_resolve(page):
     for command in commands(page):
         assert build_parser().parse_args(command).command == command[0]
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower(), anchor
+        target = page.parent / path if path else page
+        assert target.is_file(), path
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), anchor
 
 
 def test_the_offline_page_runs(drive, street, tmp_path, monkeypatch):
