@@ -93,8 +93,11 @@ def _speed(path: Path, images: Sequence[Any], others: dict[str, Any]) -> None:
     detector, graph = Detector.load(path, device="cpu"), Graph(path)
     spec = graph.spec(graph.size or _SIZE, graph.outputs)
     network = Runtime.for_graph(Settings(device="cpu")).compile(spec)
-    field = {"the network alone": lambda _: network.run(), "our whole frame": detector}
-    timings = race(field | others, images, rounds=12)
+    timings = race(
+        {"the network alone": lambda _: network.run(), "our whole frame": detector, **others},
+        images,
+        rounds=12,
+    )
     supports = np.mean([detector.infer(image).clusters.supports.sum() for image in images])
     for name, timing in timings.items():
         print(f"{name:<28}{timing}")
