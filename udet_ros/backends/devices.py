@@ -52,7 +52,7 @@ def _installed(name: str) -> bool:
 
 def _require(name: str) -> None:
     if not _installed(name):
-        raise UdetError(f"the backend {name} is not installed: `pip install {name}`")
+        raise UdetError(f"the backend {name} is not installed; see docs/install.md")
 
 
 def _cpu_backend() -> str:

@@ -111,7 +111,7 @@ def result_writer(
 @contextmanager
 def _json_writer(path: Path) -> Iterator[Write]:
     with path.open("wb") as lines:
-        # The standard library's encoder is ten times as slow on floats.
+        # The standard library's encoder is slow on floats.
         yield lambda scene: lines.writelines([to_json(scene_record(scene)), b"\n"])
 
 
