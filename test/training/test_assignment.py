@@ -64,11 +64,3 @@ def test_a_class_that_the_set_lacks_costs_little_but_is_not_free():
     batch.no_label[:, TRAM] = True
     targets = assign("task_aligned", ANCHORS, trams, ANCHORS[None], batch)
     assert log_likelihood(trams.log(), targets)[0, -1].exp() == pytest.approx(0.9)
-
-
-def test_an_object_that_fills_the_view_trains_more_anchors():
-    anchors, batch = make_anchors(Architecture(), 512, 512), batch_of([0.0, 0, 480, 480])
-    batch = batch._replace(no_label=batch.no_label.repeat(1, 1, 4, 4))
-    chances = torch.full((1, 3, anchors.shape[1]), 1 / 3)
-    targets = assign("task_aligned", anchors, chances, anchors[None], batch)
-    assert (targets.weights > 0).sum() == 36

@@ -7,11 +7,7 @@ from torch import Tensor
 
 from udet_ros.training.mosaics import CELL, Batch
 
-_ANCHORS_PER_OBJECT = (11, 64)
-"""The fewest and the most."""
-_AREA_PER_ANCHOR = 80.0**2
-"""In pixels squared. A large object trains more anchors: hundreds of them see much the same of one
-that fills the view, and if only a few were its own, none could learn a confident score."""
+_ANCHORS_PER_OBJECT = 11
 _MIN_REACH_PX = 6.0
 """How far from its centre an object always reaches, so that a thin one has anchors too."""
 
@@ -107,11 +103,8 @@ def _align_tasks(
     intersection, union = overlaps(batch.boxes[..., None], boxes[:, None])
     ious = intersection / union * inside  # N x G x A. Padding has no area, so it stays zero.
     fitness = (batch.likelihoods @ probabilities).sqrt() * ious**6
-    fewest, most = _ANCHORS_PER_OBJECT
-    counts = ((high - low).prod(dim=2) / _AREA_PER_ANCHOR).clamp(min=fewest)
-    fittest = fitness.topk(min(most, fitness.shape[2]), dim=2).indices
-    chosen = torch.arange(fittest.shape[2], device=fittest.device) < counts
-    ious = ious * torch.zeros_like(ious).scatter_(2, fittest, chosen.float())
+    chosen = fitness.topk(_ANCHORS_PER_OBJECT, dim=2).indices
+    ious = ious * torch.zeros_like(ious).scatter_(2, chosen, 1)
     owners = ious.argmax(dim=1)
     ious = ious * torch.zeros_like(ious).scatter_(1, owners[:, None], 1)
     fitness = fitness * (ious > 0)

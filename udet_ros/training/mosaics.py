@@ -25,7 +25,7 @@ MAX_OBJECTS = 64
 
 _PASTED_HEIGHT_PX = (22, 150)
 _VIEW_HEIGHT_CELLS, _VIEW_ASPECT = (8, 15), (1.2, 2.6)
-_NEAR_VIEWS = 0.8
+_NEAR_VIEWS = 0.55
 _FEATHER = 0.06
 """A pasted tile fades in over this share of its longer side."""
 _HIDING_OPACITY = 0.5
@@ -96,13 +96,12 @@ class Mosaics(Dataset[Batch]):
         while top + (rows := CELL * int(random.integers(*_VIEW_HEIGHT_CELLS))) <= height:
             left = 0
             while left + rows <= width:
-                columns = min(
-                    round(rows * random.uniform(*_VIEW_ASPECT) / CELL) * CELL, width - left
-                )
-                is_near = random.random() < _NEAR_VIEWS
-                tile = (self.tiles.close_up if is_near else self.tiles.thumbnail)(
-                    columns, rows, random
-                )
+                wanted = round(rows * random.uniform(*_VIEW_ASPECT) / CELL) * CELL
+                columns = min(wanted, width - left)
+                if random.random() < _NEAR_VIEWS:
+                    tile = self.tiles.close_up(columns, rows, random)
+                else:
+                    tile = self.tiles.thumbnail(columns, rows, random)
                 is_small = edge_scales(tile.labels.boxes)[:, 1] < rows / 3
                 mosaic.place(tile._replace(labels=tile.labels.ignoring(is_small)), left, top)
                 left += columns + CELL

@@ -31,6 +31,7 @@ _ZOOM = (0.55, 1.7)
 """Relative to the scale at which the detector sees the frame."""
 _CLOSE_UP_HEIGHT = (0.8, 2.4)
 """Of the object, in heights of the tile."""
+_THUMBNAIL_ZOOM = (1, 1.4)
 _STRETCH = 0.12
 _MIN_SIDE_PX = 3
 _MIN_UPRIGHT_PX = 36
@@ -79,14 +80,13 @@ class Tiles:
         boxes = np.array([frame.objects.boxes[number] for frame, number in owners])
         visible = np.array([frame.objects.occlusions[number] < 1 for frame, number in owners])
         widths, heights = edge_scales(boxes).T[:2]
-        upright = (
-            visible & (heights > 1.7 * widths) & (heights >= _MIN_UPRIGHT_PX) & (boxes[:, 0] > 1)
-        )
+        tall = heights > 1.7 * widths
+        upright = visible & tall & (heights >= _MIN_UPRIGHT_PX) & (boxes[:, 0] > 1)
         # Running totals, to draw from. Large objects stay sharper when they are enlarged.
         self._any, self._upright = weights.cumsum(), (weights * upright).cumsum()
         large = weights * heights * (heights >= _MIN_CLOSE_UP_PX)
         self._large = large.cumsum()
-        self._large_upright = (large * (heights > 1.7 * widths)).cumsum()
+        self._large_upright = (large * tall).cumsum()
         sizes = Counter(frame.dataset for frame in frames)
         self._any_frame = np.cumsum([f.dataset.weight / sizes[f.dataset] for f in frames])
         self._cache: dict[int, Image] = {}
@@ -144,10 +144,11 @@ class Tiles:
         )
 
     def thumbnail(self, width: int, height: int, random: np.random.Generator) -> Tile:
-        """Cut a tile that shows the whole height of a frame."""
+        """Cut a tile that shows most of a frame's height, where walls must not pass for trucks."""
         frame, size = _draw(self._any_frame, random), np.array([width, height])
         image = self._image(frame)
-        zoom, centre = height / len(image) * _stretch(random), np.divide(image.shape[1::-1], 2)
+        zoom = height / len(image) * random.uniform(*_THUMBNAIL_ZOOM) * _stretch(random)
+        centre = random.random(2) * image.shape[1::-1]
         return self._cut(
             frame, image, zoom, _shift(image, zoom, centre, size, random), size, random
         )
