@@ -1,10 +1,13 @@
 """The node, between processes, with the shipped DDS profile confined to loopback."""
 
+import os
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -29,7 +32,8 @@ def run(options: Namespace) -> None:
         seconds.append(time.perf_counter() - started)
     print(f"{'detector alone, at 10 Hz':<28}{Timing.of(seconds[1:])}")
     with loopback_ros():
-        _start_up(frames[0])  # The first may fill the cache.
+        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, XDG_CACHE_HOME=cache):
+            print(f"start to first detection, empty cache: {_start_up(frames[0])[0]:.1f} s")
         print(
             "start to first detection {:.1f} s; idle load {:.1%} of a core".format(
                 *_start_up(frames[0])

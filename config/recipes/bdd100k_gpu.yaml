@@ -2,7 +2,6 @@
 # them. Give --data a mixture such as config/road.yaml, whose class map joins riders to their bikes.
 architecture:
   lifts_shadows: true
-  coarse_pass: true
   anchors: [[[24, 32]], [[64, 64]], [[128, 144], [400, 320]]]
   tower_kernels: [[3, 3], [3, 3], [3, 3]]
 frozen: []

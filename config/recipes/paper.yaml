@@ -4,6 +4,7 @@ architecture:
   skipped: []
   width: 256
   maps: false
+  coarse_pass: false
 frozen: []
 matching: ssd
 box_loss: eq2

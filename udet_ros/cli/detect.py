@@ -2,6 +2,7 @@
 
 import logging
 import time
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,8 +67,12 @@ def run(options: shared.Options) -> None:
             folder, extras, source.transforms, detector.min_score, options.storage
         ) as write,
     ):
-        for frame in shared.progress(read_ahead(source.frames()), "detect", source.count):
-            scene = pipeline(frame)
+        # Reading, detecting and the rest each have a thread, since only detecting uses two cores.
+        detected = ((frame, detector(frame.image)) for frame in read_ahead(source.frames()))
+        # The first frame may compile, which Ctrl-C can interrupt only on this thread.
+        results = chain(islice(detected, 1), read_ahead(detected))
+        for frame, result in shared.progress(results, "detect", source.count):
+            scene = pipeline.build_scene(frame, result)
             if frame.camera and scene.localization_error:
                 source.errors.add(f"no positions in metres: {scene.localization_error}")
             for remark in sorted(_remarks(scene, with_grid=options.bag) - remarked):

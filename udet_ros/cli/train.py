@@ -125,7 +125,7 @@ def _recipe(
     elif start:
         base = dict(start.header.architecture)
     else:
-        base = {"maps": True}
+        base = {"maps": True, "coarse_pass": True}
     values["architecture"] = base | {"classes": classes} | (values.get("architecture") or {})
     for change in options.set:
         field, _, text = change.partition("=")

@@ -59,13 +59,13 @@ class Source:
     """False for pictures that may be unrelated, whose stamps are made up."""
 
 
-def read_ahead(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """Read each frame on another thread, while the one before it is in use."""
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
+    """Make each item on another thread, while the one before it is in use."""
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, frames, None)
-        while (frame := coming.result()) is not None:
-            coming = reader.submit(next, frames, None)
-            yield frame
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
 
 
 def image_frames(

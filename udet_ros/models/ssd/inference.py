@@ -113,11 +113,18 @@ class InferenceModule(nn.Module):
 
         An object that fills the view is wider than the network's receptive field at full size.
         """
-        step = COARSE_REDUCTION // 2
-        samples = image[:, step // 2 :: step, step // 2 :: step].to(self._dtype).permute(0, 3, 1, 2)
-        small, (rows, columns) = functional.avg_pool2d(samples, 2), self._coarse_shape
-        padding = 0, columns - small.shape[3], 0, rows - small.shape[2]
-        small = self.network.normalise(functional.pad(small, padding, value=GREY))
+        # Each small pixel is the mean of four samples. Pooling would cost OpenVINO two reorderings.
+        step, (rows, columns) = COARSE_REDUCTION, self._coarse_shape
+        height, width = self._height // step, self._width // step
+        offsets = step // 4, 3 * step // 4
+        samples = [
+            image[:, y : height * step : step, x : width * step : step].to(self._dtype)
+            for y in offsets
+            for x in offsets
+        ]
+        padding = 0, 0, 0, columns - width, 0, rows - height
+        small = functional.pad(sum(samples[1:], samples[0]) / 4, padding, value=GREY)
+        small = self.network.normalise(small).permute(0, 3, 1, 2)
         coarse = self.coarse_network.predict(self.coarse_network.backbone(small), rows, columns)
         boxes = decode_boxes(coarse.offsets[0], self.anchors[:, self._fine_count :])
         is_small = (boxes[3] - boxes[1] < _MIN_COARSE_HEIGHT_PX).float()
