@@ -9,6 +9,8 @@ export UDET_DEMO_OUT := $(value OUT)
 unexport SOURCE OUT
 # A sourced ROS would shadow the wheels.
 unexport PYTHONPATH LD_LIBRARY_PATH AMENT_PREFIX_PATH CMAKE_PREFIX_PATH
+# pip is told not to compile, so without its bytecode cache each process would compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint setup gpu lock test-unpinned $(UNPINNED)
 
