@@ -18,10 +18,17 @@ def change(detections, **fields):
 
 def test_a_confident_box_is_shaded_to_its_outer_box_and_a_weak_one_is_a_faint_line():
     sure, weak = (change(detections_of([400, 150, 500, 250], 4, score=s)) for s in (0.9, 0.1))
-    assert np.flatnonzero(sure[200]).tolist() == [*range(388, 401), *range(500, 512)]
+    assert np.flatnonzero(sure[200]).tolist() == [*range(388, 402), *range(499, 512)]
     assert np.flatnonzero(weak[200]).tolist() == [400, 499]
     assert weak.max() < sure[200, 400] / 4
     assert not weak[:150].any()
+
+
+def test_an_outer_box_does_not_tint_another_object_and_a_distant_one_has_no_label():
+    changed = change(detections_of([[400, 150, 500, 250], [505, 190, 525, 210]], [12, 0.1]))
+    assert changed[230, 515]
+    assert not changed[193:208, 508:523].any()
+    assert not change(detections_of([505, 190, 525, 210], 0.1))[:189].any()
 
 
 def test_labels_take_the_other_side_of_their_box_and_then_give_way():

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from udet_ros.structures.boxes import ious
-from udet_ros.structures.detections import CONFIDENT_SCORE, Result
+from udet_ros.structures.detections import CONFIDENT_SCORE, Detections, Result
 from udet_ros.utils.arrays import Floats, Image
 from udet_ros.visualization.style import BLACK, WHITE, Colour, class_colour, draw_text, text_box
 
@@ -13,6 +13,9 @@ FULL_SCALE = 0.01
 
 _MAX_OPACITY = 0.6
 _OUTER_OPACITY, _WEAK_OPACITY = 0.13, 0.5
+_LABELLED_HEIGHT_PX, _LARGE_PX = 28, 60
+"""In a picture 540 pixels high."""
+_LONG_NAME = 5
 _ALARM = (40, 40, 220)
 
 # Look-up tables over 256 levels of heat: blended = image * transmission / 255 + tint.
@@ -37,7 +40,6 @@ def draw_overlay(image: Image, result: Result) -> Image:
     else:
         picture, legend = image.copy(), ""
     scale, found = max(image.shape[0] / 540, 1), result.detections
-    sure = found[found.scores >= CONFIDENT_SCORE]
     for box, class_id, score in zip(found.boxes, found.class_ids, found.scores, strict=True):
         if score < CONFIDENT_SCORE:
             opacity = _WEAK_OPACITY * float(score) / CONFIDENT_SCORE
@@ -48,10 +50,7 @@ def draw_overlay(image: Image, result: Result) -> Image:
                 class_colour(class_id),
                 opacity,
             )
-    for outer, box, class_id in zip(sure.outer_boxes, sure.boxes, sure.class_ids, strict=True):
-        _shade(picture, outer, box, class_colour(class_id), _OUTER_OPACITY)
-    for box, class_id in zip(np.rint(sure.boxes).astype(int).tolist(), sure.class_ids, strict=True):
-        cv2.rectangle(picture, box[:2], box[2:], class_colour(class_id), round(1.4 * scale))
+    _draw_confident(picture, found[found.scores >= CONFIDENT_SCORE], scale)
     _draw_labels(picture, result, scale)
     if legend:
         _draw_legend(picture, legend, scale)
@@ -61,14 +60,38 @@ def draw_overlay(image: Image, result: Result) -> Image:
     return picture
 
 
+def _draw_confident(picture: Image, found: Detections, scale: float) -> None:
+    """Outline each box and shade out to its outer box, but never over another object."""
+    boxes = np.rint(found.boxes).clip(0).astype(int).tolist()
+    objects = [picture[top:bottom, left:right] for left, top, right, bottom in boxes]
+    unshaded = [pixels.copy() for pixels in objects]
+    for outer, box, class_id in zip(found.outer_boxes, found.boxes, found.class_ids, strict=True):
+        _shade(picture, outer, box, class_colour(class_id), _OUTER_OPACITY)
+    for pixels, before in zip(objects, unshaded, strict=True):
+        pixels[:] = before
+    for box, class_id in zip(boxes, found.class_ids, strict=True):
+        is_large = box[3] - box[1] > _LARGE_PX * scale
+        thickness = round(scale * (2 if is_large else 1))
+        cv2.rectangle(picture, box[:2], box[2:], class_colour(class_id), thickness)
+
+
 def _draw_labels(picture: Image, result: Result, scale: float) -> None:
-    """Label the largest first, above its box or else below. Leave out a label that has no room."""
+    """Label the largest first, above its box or else below, if there is room.
+
+    A distant object gets no label, which would hide its neighbours, and a narrow one a short name.
+    """
     found, taken = result.detections, np.zeros((0, 4))
     for index in np.argsort(found.boxes[:, 1] - found.boxes[:, 3]):
-        if found.scores[index] < CONFIDENT_SCORE:
+        class_id, (left, top, right, bottom) = (
+            found.class_ids[index],
+            found.boxes[index].astype(int),
+        )
+        if found.scores[index] < CONFIDENT_SCORE or bottom - top < _LABELLED_HEIGHT_PX * scale:
             continue
-        class_id, (left, top, _, bottom) = found.class_ids[index], found.boxes[index].astype(int)
-        text = f"{result.classes[class_id]} {100 * min(found.scores[index], 0.99):.0f}"
+        name = result.classes[class_id]
+        if len(name) > _LONG_NAME and right - left < _LARGE_PX * scale:
+            name = name[:3]
+        text = f"{name} {100 * min(found.scores[index], 0.99):.0f}"
         above = text_box(picture, text, (left, top), scale)
         for baseline in (top, min(bottom + above[3] - above[1], len(picture))):
             place = np.array([text_box(picture, text, (left, baseline), scale)], float)
