@@ -1,12 +1,13 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>udet_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>A camera object detector that publishes calibrated covariances and an uncertainty heatmap.</description>
   <maintainer email="maintainers@udet-ros.invalid">udet_ros developers</maintainer>
   <license file="LICENSE">Apache-2.0</license>
-  <!-- The bundled weights, which were trained on KITTI. -->
+  <!-- The bundled weights, which were trained on KITTI and BDD100K. See docs/model-card.md. -->
   <license>CC-BY-NC-SA-3.0</license>
+  <license>BDD100K data licence (non-commercial)</license>
 
   <buildtool_depend>ament_cmake</buildtool_depend>
   <buildtool_depend>rosidl_default_generators</buildtool_depend>

@@ -59,7 +59,7 @@ setup(
     cmdclass={"build_py": BuildWithMessages},
     distclass=Platform,
     name="udet_ros",
-    version="0.2.0",
+    version="0.3.0",
     description="A camera object detector with calibrated covariances and an uncertainty heatmap",
     license="Apache-2.0",
     python_requires=">=3.12",

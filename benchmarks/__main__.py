@@ -13,6 +13,7 @@ PARTS = {
     "stages": "where a frame's time goes, and what uncertainty and the scene add",
     "node": "latency, four cameras, start-up, memory and idle load (needs ROS)",
     "offline": "`udet detect` on a bag, and the data loading of training",
+    "features": "tracks, lidar, the overlay and --onnx, through each interface (needs ROS)",
     "gpu": "the CUDA graph, against YOLO26n's",
     "soak": "four overloaded, faulty cameras for --minutes (needs ROS)",
     "tracking": "identities, against ByteTrack and against constant noise",
@@ -40,7 +41,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=20, help="Of the soak.")
     parser.add_argument("--steps", type=int, default=500, help="Of each run of `losses`.")
     parser.add_argument("--runs", type=Path, default="runs/losses", help="Where those are kept.")
-    parser.add_argument("--onnx", type=Path, help="An Ultralytics export, for `imported`.")
+    parser.add_argument("--onnx", type=Path, help="An Ultralytics export.")
     parser.add_argument("--mixture", type=Path, help="With calib and val splits, for `imported`.")
     parser.add_argument("--frames", type=int, default=1000, help="At most, of each set and split.")
     options = parser.parse_args()

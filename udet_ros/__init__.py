@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from udet_ros.detector import Detector
 
 __all__ = ["Detections", "Detector", "Result", "UdetError"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 # Run from a checkout, the generated `udet_ros.msg` lies in another folder of the same name.
 __path__ = extend_path(__path__, __name__)
 
