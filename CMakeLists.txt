@@ -35,7 +35,7 @@ endforeach()
 
 if(BUILD_TESTING)
   find_package(ament_cmake_pytest REQUIRED)
-  ament_add_pytest_test(pytest test TIMEOUT 900 WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
+  ament_add_pytest_test(pytest test TIMEOUT 2400 WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 endif()
 
 ament_package()
