@@ -1,4 +1,4 @@
-# The bundled models' last stage, with --fine-tune after road_finish. It teaches the coarse pass.
+# A stage of the bundled models, with --fine-tune after road_finish. It teaches the coarse pass.
 architecture:
   coarse_pass: true
 batch_size: 6
