@@ -66,7 +66,8 @@ def _stream(frames: Sequence[Frame], names: Sequence[str]) -> None:
 
     with Rig() as rig:
         several = {"cameras": ",".join(name[:-1] for name in names)} if names[0] else {}
-        process = psutil.Process(rig.start_node(camera_height=1.65, **several).popen.pid)
+        node = rig.start_node(camera_height=1.65, warm_up_sizes="1242x375", **several)
+        process = psutil.Process(node.popen.pid)
         cameras = [rig.publisher(f"{name}image") for name in names]
         infos = [rig.publisher(f"{name}camera_info", "sensor_msgs/CameraInfo") for name in names]
         for name in names:

@@ -52,7 +52,9 @@ def run(options: Namespace) -> None:
             lags.append((published, time.monotonic() - published))
 
     with loopback_ros(), Rig() as rig:
-        node = rig.start_node(cameras=",".join(CAMERAS), camera_height=1.65)
+        node = rig.start_node(
+            cameras=",".join(CAMERAS), camera_height=1.65, warm_up_sizes="1242x375"
+        )
         process, memory = psutil.Process(node.popen.pid), []
         publishers = [rig.publisher(f"{name}/image") for name in CAMERAS]
         infos = [rig.publisher(f"{name}/camera_info", "sensor_msgs/CameraInfo") for name in CAMERAS]
