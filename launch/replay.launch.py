@@ -27,6 +27,12 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument("source", description="The bag, drive, video or folder."),
             DeclareLaunchArgument("rviz", default_value="true", description="Open RViz."),
             DeclareLaunchArgument("loop", default_value="false", description="Play for ever."),
+            # The player starts once the node subscribes, so a later compilation would lose frames.
+            DeclareLaunchArgument(
+                "warm_up_sizes",
+                default_value="1242x375,1280x720,640x480",
+                description="Image sizes to compile for before playing.",
+            ),
             *(
                 DeclareLaunchArgument(name, default_value="", description=text)
                 for name, text in PLAYER_OPTIONS.items()
