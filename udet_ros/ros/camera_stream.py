@@ -102,8 +102,8 @@ class CameraStream:
         self._subscriptions = (
             self._images,
             MatchingSubscription(node, "sensor_msgs/CameraInfo", [info], self._on_info, latch=True),
-            MatchingSubscription(node, "sensor_msgs/PointCloud2", [points], self._ranges.append),
-            MatchingSubscription(node, "sensor_msgs/Image", [depth], self._ranges.append),
+            MatchingSubscription(node, "sensor_msgs/PointCloud2", [points], self._on_ranges),
+            MatchingSubscription(node, "sensor_msgs/Image", [depth], self._on_ranges),
         )
         self._worker = Worker(self._process_pending)
         _log.info("listening on %s", self._images.topic)
@@ -178,6 +178,10 @@ class CameraStream:
         if overtaken:
             self._health.dropped()
         self._worker.wake()
+
+    def _on_ranges(self, message: Any) -> None:
+        """rclpy reads a callback's signature, which `deque.append` lacks on Python 3.12."""
+        self._ranges.append(message)
 
     def _on_info(self, message: Any) -> None:
         self._latest_info = read_camera_info(message)
