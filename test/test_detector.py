@@ -143,7 +143,11 @@ def test_a_street_gives_vehicles_with_covariances(detector, street, method):
     assert (np.diff(found.scores) <= 0).all()
     assert (np.linalg.eigvalsh(found.box_covariances) > 0).all()
     assert (result.heatmap.shape, result.heatmap.dtype) == ((68, 160), np.float32)
-    assert np.quantile(result.heatmap, 0.25) < 0.1 * result.heatmap.max() <= 0.025
+    assert 0 < result.heatmap.max() <= 0.25
+    if method == "redundancy":  # It heats all of any lone box, and a coarse one is large.
+        assert result.heatmap.min() == 0
+    else:
+        assert np.quantile(result.heatmap, 0.25) < 0.1 * result.heatmap.max()
 
 
 def test_output_depends_only_on_the_image(detector, street):
